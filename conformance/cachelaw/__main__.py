@@ -1,0 +1,3 @@
+from cachelaw.cli import main
+
+main(prog_name="cachelaw")

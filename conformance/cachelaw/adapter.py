@@ -1,0 +1,41 @@
+"""How a cache is presented to the suite."""
+
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+from cachelaw_spec import contracts
+
+
+@dataclass(frozen=True)
+class Adapter:
+    """One engine's cache in one configuration.
+
+    `open` takes the contract's `Config` and returns a new, empty cache. That object has a method
+    for each operation, named in lower case, which takes the operation and returns the observation.
+    """
+
+    contract: str
+    open: Callable[[Any], object]
+    _: KW_ONLY
+    traits: Any = None
+    """The contract's `Traits`. None stands for its defaults."""
+    profile: str | None = None
+    """The profile whose exact choices the engine claims to make."""
+    subject: str = "default"
+    """Tells apart the adapters of one engine for one contract."""
+    engine: str | None = None
+    """The engine's name in reports and known deviations. By default, its module's."""
+    version: str = "unknown"
+
+    def __post_init__(self) -> None:
+        if self.contract not in contracts():
+            raise ValueError(f"no contract {self.contract!r}; there are {', '.join(contracts())}")
+        contract = contracts()[self.contract]
+        if self.traits is None:
+            object.__setattr__(self, "traits", contract.traits())
+        if not isinstance(self.traits, contract.traits):
+            raise TypeError(f"traits must be a cachelaw_spec.{contract.name}.Traits")
+        if self.profile is not None and self.profile not in contract.profiles:
+            known = ", ".join(contract.profiles)
+            raise ValueError(f"no profile {self.profile!r}; {contract.name} has {known}")

@@ -1,0 +1,74 @@
+"""`cachelaw replay`"""
+
+import sys
+from pathlib import Path
+
+import click
+
+from cachelaw import terminal
+from cachelaw.commands import options
+from cachelaw.engines import check_name
+from cachelaw.errors import EngineError, InputError
+from cachelaw.histories import load_history
+from cachelaw.notation import show_fields, show_observation, show_operation
+from cachelaw.wire.client import LoadedSubject, connect
+from cachelaw_oracle import History
+from cachelaw_oracle.checker import begin
+
+
+@click.command()
+@click.argument("path", type=click.Path(path_type=Path), metavar="HISTORY")
+@click.argument("engine", default="reference")
+@click.option("--subject", help="The subject to use, if not the one that the history names.")
+@options.timeout
+@options.in_process
+def replay(
+    path: Path, engine: str, subject: str | None, timeout_seconds: float, in_process: bool
+) -> None:
+    """Run one saved history, step by step, and judge the answers that ENGINE gives now."""
+    check_name(engine)
+    history, recorded_on = load_history(path)
+    try:
+        with connect(
+            engine, [history.contract], in_process=in_process, timeout_seconds=timeout_seconds
+        ) as subjects:
+            if not subjects:
+                raise EngineError(f"it has no adapter for {history.contract}")
+            broken = _replay(_choose(subjects, subject, recorded_on), history, path)
+    except EngineError as error:
+        raise EngineError(f"cannot replay on {engine}: {error}") from None
+    if not broken:
+        terminal.say("No law was broken.", "bold green")
+    sys.exit(1 if broken else 0)
+
+
+def _choose(subjects: list[LoadedSubject], asked: str | None, named: str | None) -> LoadedSubject:
+    by_name = {loaded.name: loaded for loaded in subjects}
+    if (asked or named) in by_name:
+        return by_name[asked or named or ""]
+    if asked or len(subjects) > 1:
+        raise InputError(f"choose one of {', '.join(by_name)} with --subject")
+    return subjects[0]
+
+
+def _replay(loaded: LoadedSubject, history: History, path: Path) -> bool:
+    """Whether a law that can fail a run was broken."""
+    terminal.say(f"{loaded}, with {show_fields(history.config)}", "bold")
+    checker, diverged = begin(loaded.subject, history.config), False
+    for number, step in enumerate(history.steps, 1):
+        if reason := checker.objection(step.operation):
+            # After an answer that differs from the record, a later step may rightly not apply.
+            if not diverged and not checker.findings:
+                raise InputError(f"{path}, step {number} is not valid: {reason}")
+            terminal.say(f"  {number:>2}. {show_operation(step.operation)}: left out, as {reason}")
+            continue
+        observation = loaded.subject.driver.step(step.operation)
+        violations = checker.observe(step.operation, observation)
+        terminal.show_step(number, checker.steps[-1])
+        if step.observation not in (None, observation):
+            diverged = True
+            terminal.say(f"  recorded {show_observation(step.observation)}", "yellow")
+        for violation in violations:
+            terminal.show_violation(violation)
+            terminal.show_difference(violation)
+    return any(each.violation.law.level != "advisory" for each in checker.findings.values())

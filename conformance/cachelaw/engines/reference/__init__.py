@@ -1,0 +1,1 @@
+"""The caches of `cachelaw_impl`, reached through adapters like any other engine."""

@@ -1,0 +1,39 @@
+"""Checking one subject: first its known deviations, then the search."""
+
+from collections.abc import Callable, Iterable
+
+from cachelaw.errors import EngineError
+from cachelaw.known import Deviation
+from cachelaw.report import SubjectRun
+from cachelaw.wire.client import LoadedSubject
+from cachelaw_oracle import Tally, search
+from cachelaw_oracle.checker import rerun
+from cachelaw_oracle.generator import Effort
+
+
+def check_subject(
+    loaded: LoadedSubject,
+    seed: int,
+    effort: Effort,
+    deviations: Iterable[Deviation],
+    show_progress: Callable[[Tally], None],
+) -> SubjectRun:
+    run = SubjectRun(loaded)
+
+    def watch(tally: Tally) -> None:
+        run.tally = tally  # What was found stays found if the adapter fails later.
+        show_progress(tally)
+
+    try:
+        # Only its own history can retire an entry: a search may simply miss it.
+        for deviation in (each for each in deviations if each.covers(loaded)):
+            if finding := rerun(loaded.subject, deviation.history).get(deviation.identity):
+                run.known[deviation.identity] = deviation.entry
+                run.tally.findings[deviation.identity] = finding
+            else:
+                run.fixed.append(deviation.entry)
+        given = list(run.tally.findings.values())
+        run.tally = search(loaded.subject, seed, effort, watch=watch, given=given)
+    except EngineError as error:
+        run.error = str(error)
+    return run

@@ -1,0 +1,84 @@
+"""The engine's end of the wire: it turns calls into calls of Python adapters."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from cachelaw import codec
+from cachelaw.adapter import Adapter
+from cachelaw.wire import messages
+from cachelaw.wire.blame import explain, raised_by_engine
+from cachelaw_spec import Contract, contracts
+from cachelaw_spec.contract import operation_name
+
+_CALLS: msgspec.json.Decoder[messages.Call] = msgspec.json.Decoder(messages.Call)
+
+
+class Server:
+    def __init__(self, adapters: Sequence[Adapter]) -> None:
+        self._adapters = {(adapter.contract, adapter.subject): adapter for adapter in adapters}
+        self._contract: Contract | None = None
+        self._cache: object = None
+
+    def answer(self, line: bytes) -> bytes:
+        reply: messages.Reply
+        match call := _CALLS.decode(line):
+            case messages.Describe():
+                subjects = [_describe(adapter) for adapter in self._adapters.values()]
+                reply = messages.Described(messages.FORMAT, subjects)
+            case messages.Open():
+                reply = self._open(call)
+            case messages.Step():
+                reply = self._step(call)
+        return msgspec.json.encode(reply)
+
+    def _open(self, call: messages.Open) -> messages.Reply:
+        self._contract = contract = contracts()[call.contract]
+        config: Any = codec.decode(call.config, contract.config)
+        self._cache = None
+        try:
+            self._cache = self._adapters[call.contract, call.subject].open(config)
+        except (Exception, SystemExit) as error:
+            return messages.Error(f"opening a cache with {config} failed with {explain(error)}")
+        names = map(operation_name, contract.operations)
+        if missing := [name for name in names if not callable(getattr(self._cache, name, None))]:
+            return messages.Error(f"the adapter has no method for {', '.join(missing)}")
+        return messages.Opened()
+
+    def _step(self, call: messages.Step) -> messages.Reply:
+        if self._contract is None:
+            return messages.Error("no cache is open")
+        operation = codec.decode_operation(self._contract, call.operation)
+        name, kind = call.operation["op"], self._contract.operations[type(operation)]
+        try:
+            observation = getattr(self._cache, name)(operation)
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:  # A Rust panic is not an Exception.
+            if raised_by_engine(error, self._cache):
+                return messages.Raised(type(error).__name__, _printable(str(error)[:500]))
+            reason = _printable(explain(error, self._cache))
+            return messages.Error(f"the adapter's `{name}` failed with {reason}")
+        if not isinstance(observation, kind):
+            wrong = type(observation).__name__
+            return messages.Error(f"the adapter's `{name}` returned {wrong}, not {kind.__name__}")
+        try:
+            return messages.Observed(codec.encode(observation))
+        except TypeError as error:
+            return messages.Error(f"the answer of the adapter's `{name}` cannot be sent: {error}")
+
+
+def _describe(adapter: Adapter) -> messages.SubjectDescription:
+    return messages.SubjectDescription(
+        engine=str(adapter.engine),
+        version=str(adapter.version),
+        contract=adapter.contract,
+        subject=adapter.subject,
+        traits=codec.encode(adapter.traits),
+        profile=adapter.profile,
+    )
+
+
+def _printable(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()

@@ -1,0 +1,141 @@
+"""Carrying lines to an engine: in a supervised child, or in this process for a debugger."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Protocol
+
+import msgspec
+
+from cachelaw.engines import load_adapters
+from cachelaw.errors import EngineError
+from cachelaw.wire.messages import MAX_LINE_BYTES
+from cachelaw.wire.server import Server
+from cachelaw_spec.universal import Crashed, Hung
+
+LOAD_SECONDS = 300.0
+
+
+class Transport(Protocol):
+    def exchange(self, line: bytes, seconds: float) -> bytes | Crashed | Hung:
+        """The reply to a call. After a crash or a hang, the next call meets a fresh engine."""
+
+    def restart(self) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class InProcess:
+    def __init__(self, engine: str, contracts: Sequence[str]) -> None:
+        self._server = Server(load_adapters(engine, contracts))
+
+    def exchange(self, line: bytes, seconds: float) -> bytes:
+        return self._server.answer(line)
+
+    def restart(self) -> None:
+        """There is no other process to turn to."""
+
+    def close(self) -> None:
+        """Nothing was started."""
+
+
+class Supervised:
+    """See `nursery` for the other side."""
+
+    def __init__(self, engine: str, contracts: Sequence[str]) -> None:
+        self._control, theirs = socket.socketpair()
+        self._stream: socket.socket | None = None
+        self._output = tempfile.TemporaryFile()  # noqa: SIM115 - closed by close()
+        with theirs:
+            arguments = ["-m", "cachelaw.wire.nursery", str(theirs.fileno()), engine, *contracts]
+            self._nursery = subprocess.Popen(
+                [sys.executable, *arguments],
+                stdin=subprocess.DEVNULL,
+                stdout=self._output,
+                stderr=self._output,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+                # An engine that iterates over a set must do so alike in every run of a seed.
+                env={"PYTHONHASHSEED": "0", **os.environ},
+            )
+        try:
+            if problem := self._hear_nursery():
+                raise EngineError(problem)
+        except BaseException:
+            self.close()
+            raise
+
+    def exchange(self, line: bytes, seconds: float) -> bytes | Crashed | Hung:
+        if self._stream is None:
+            self._stream, theirs = socket.socketpair()
+            with theirs, suppress(OSError):  # A dead nursery shows below, as an empty reply.
+                socket.send_fds(self._control, [b"f"], [theirs.fileno()])
+        try:
+            self._stream.settimeout(seconds)
+            self._stream.sendall(line + b"\n")
+            return _read_line(self._stream, seconds)
+        except TimeoutError:
+            status = self._end_worker()
+            # A process that the worker started may keep the socket open after its death.
+            return Hung() if status == -signal.SIGKILL else Crashed(_ending(status))
+        except (EOFError, OSError):
+            return Crashed(_ending(self._end_worker()))
+
+    def restart(self) -> None:
+        if self._stream is not None:
+            self._end_worker()
+
+    def close(self) -> None:
+        if self._nursery.returncode is None:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._nursery.pid, signal.SIGKILL)
+            self._nursery.wait()
+        for resource in (self._stream, self._control, self._output):
+            if resource is not None:
+                resource.close()
+
+    def _end_worker(self) -> int:
+        with suppress(OSError):
+            self._control.sendall(b"k")
+        status = self._hear_nursery()
+        if self._stream is not None:
+            self._stream.close()
+        self._stream = None
+        return int(status or 0)
+
+    def _hear_nursery(self) -> str | int | None:
+        try:
+            line = _read_line(self._control, LOAD_SECONDS)
+        except TimeoutError:
+            raise EngineError(f"its process was silent for {LOAD_SECONDS:.0f} seconds") from None
+        except (EOFError, OSError):
+            self._output.seek(max(0, self._output.seek(0, os.SEEK_END) - 1000))
+            last = self._output.read().decode(errors="replace").strip().rpartition("\n")[2]
+            words = f", and its last words were {last!r}" if last else ""
+            raise EngineError(f"its process ended outside any operation{words}") from None
+        message: str | int | None = msgspec.json.decode(line)
+        return message
+
+
+def _read_line(stream: socket.socket, seconds: float) -> bytes:
+    deadline, line = time.monotonic() + seconds, bytearray()
+    while not line.endswith(b"\n"):
+        stream.settimeout(max(deadline - time.monotonic(), 1e-3))
+        if not (piece := stream.recv(65536)):
+            raise EOFError
+        line += piece
+        if len(line) > MAX_LINE_BYTES:
+            raise EngineError(f"a reply is longer than the limit of {MAX_LINE_BYTES >> 20} MiB")
+    return bytes(line)
+
+
+def _ending(status: int) -> str:
+    if status < 0:
+        return f"the process died of signal {-status} ({signal.strsignal(-status)})"
+    return f"the process exited with status {status}"

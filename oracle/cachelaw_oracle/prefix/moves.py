@@ -1,0 +1,190 @@
+"""The next few operations, given what the judge knows."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from hypothesis.strategies import DrawFn, composite
+
+from cachelaw_oracle.generator import Operations, Plan, one_in, pick
+from cachelaw_oracle.history import Step
+from cachelaw_oracle.prefix import prompts
+from cachelaw_spec.prefix import (
+    Abort,
+    Admit,
+    Advance,
+    Commit,
+    Config,
+    Extend,
+    Preempt,
+    Prompt,
+    Release,
+    Reset,
+    Resume,
+    Traits,
+)
+from cachelaw_spec.prefix.identity import followed_by
+from cachelaw_spec.prefix.state import State, running
+
+OPTIONAL = ("salt", "lora", "media", "embeds", "drafts")
+ALWAYS_POSSIBLE = ("chunks", "decode", "abort", "preempt", "reset")
+
+
+@composite
+def plans(draw: DrawFn, traits: Traits) -> Plan:
+    """Small pools are soon under pressure. Large ones keep owing hits."""
+    config = Config(pick(draw, traits.block_sizes), pick(draw, (1, 2, 3, 4, 5, 6, 8, 12, 24, 48)))
+    possible = [*ALWAYS_POSSIBLE, *(name for name in OPTIONAL if getattr(traits, name))]
+    return Plan(config, frozenset(name for name in possible if one_in(draw, 2)))
+
+
+@dataclass(frozen=True)
+class Scene:
+    """What a move is drawn from."""
+
+    draw: DrawFn
+    plan: Plan
+    state: State
+    steps: Sequence[Step]
+
+    def new_name(self, nth: int = 0) -> str:
+        return f"r{len(self.steps) + nth}"
+
+    def chunk(self) -> int | None:
+        size = self.plan.config.block_size
+        sizes = (None, 1, size, size + 1, 2 * size)
+        return pick(self.draw, sizes) if "chunks" in self.plan.features else None
+
+    def earlier(self) -> Prompt:
+        """Something that the cache has seen, most often lately."""
+        seen = contents(self.steps)
+        if not seen:
+            return prompts.fresh(self.draw, self.plan)
+        return pick(self.draw, seen + seen[-2:] * 2)
+
+    def decode(self, name: str) -> Extend:
+        count = pick(self.draw, (1, 1, 2, self.plan.config.block_size))
+        drafts = pick(self.draw, (0, 1, 2, 4)) if "drafts" in self.plan.features else 0
+        drawn = prompts.tokens(self.draw, count + drafts)
+        return Extend(name, drawn[:count], drawn[count:])
+
+    def visit(self, prompt: Prompt, nth: int = 0) -> Operations:
+        """A request that arrives, and either stays or runs to its end."""
+        name = self.new_name(nth)
+        stay = pick(self.draw, ("finish", "finish", "run", "wait"))
+        if stay == "finish":
+            return Admit(name, prompt), Commit(), Release(name)
+        return (Admit(name, prompt, self.chunk()), Commit())[: 2 if stay == "run" else 1]
+
+
+def contents(steps: Sequence[Step]) -> list[Prompt]:
+    """Every prompt so far, and every text that decoding or drafting made of one."""
+    seen: list[Prompt] = []
+    current: dict[str, Prompt] = {}
+    for operation in (step.operation for step in steps):
+        if isinstance(operation, Admit):
+            current[operation.request] = operation.prompt
+            seen.append(operation.prompt)
+        elif isinstance(operation, Extend):
+            content = followed_by(current[operation.request], operation.tokens)
+            current[operation.request] = content
+            seen.append(followed_by(content, operation.drafts))
+    return seen
+
+
+def _one_more(prompt: Prompt, config: Config) -> Prompt:
+    """With one more token, every full block of a prompt can hit."""
+    room = len(prompt.tokens) < config.pool_tokens
+    return prompts.tidy(followed_by(prompt, (1,) * room))
+
+
+def _arrive(scene: Scene) -> Operations:
+    return scene.visit(prompts.fresh(scene.draw, scene.plan))
+
+
+def _come_back(scene: Scene) -> Operations:
+    earlier = scene.earlier()
+    options = (earlier, _one_more(earlier, scene.plan.config))
+    if one_in(scene.draw, 2):
+        return scene.visit(prompts.resized(scene.draw, scene.plan, earlier))
+    return scene.visit(prompts.tidy(pick(scene.draw, options)))
+
+
+def _twins(scene: Scene) -> Operations:
+    """A near twin, which must miss, and then the unchanged prompt, which shows a hit was there."""
+    same = _one_more(scene.earlier(), scene.plan.config)
+    return scene.visit(prompts.twin(scene.draw, scene.plan, same)) + scene.visit(same, 1)
+
+
+def _other_route(scene: Scene) -> Operations:
+    """The end of a text is decoded, not prompted. So is that of its near twin, or it is not."""
+    earlier = prompts.tidy(scene.earlier())
+    operations: Operations = ()
+    for nth, text in enumerate((earlier, prompts.twin(scene.draw, scene.plan, earlier))):
+        name, length = scene.new_name(nth), len(text.tokens)
+        fixed = max([1, len(text.embeds), *(item.offset + item.length for item in text.media)])
+        cut = pick(scene.draw, (fixed, fixed, max(fixed, length - 1), length))
+        rest = text.tokens[cut:] + (1,) * (-length % scene.plan.config.block_size)
+        operations += (Admit(name, replace(text, tokens=text.tokens[:cut])), Commit())
+        operations += (Extend(name, rest), Commit(), Release(name))
+        whole = replace(text, tokens=text.tokens[:cut] + rest)
+    return operations + scene.visit(_one_more(whole, scene.plan.config), 2)
+
+
+def _work(scene: Scene) -> Operations:
+    """One request's next turn, in the pending forward pass or the one after."""
+    name = pick(scene.draw, list(scene.state.requests))
+    request = scene.state.requests[name]
+    turn: Operations
+    if not request.running:
+        turn = (Resume(name, scene.chunk()),)
+    elif request.scheduled < len(request.content.tokens):
+        turn = (Advance(name, scene.chunk()),)
+    else:
+        turn = (scene.decode(name) if "decode" in scene.plan.features else Release(name),)
+    return (Commit(),) * request.in_flight + turn + (Commit(),) * pick(scene.draw, (1, 1, 0))
+
+
+def _leave(scene: Scene) -> Operations:
+    name = pick(scene.draw, list(scene.state.requests))
+    how = pick(scene.draw, ["release", *sorted(scene.plan.features & {"abort", "preempt"})])
+    if how == "release":
+        return (Commit(),) * scene.state.requests[name].in_flight + (Release(name),)
+    return (Abort(name) if how == "abort" else Preempt(name),)
+
+
+def _reuse_name(scene: Scene) -> Operations:
+    """A request's id comes back with other contents."""
+    name = pick(scene.draw, list(scene.state.requests))
+    prompt = prompts.twin(scene.draw, scene.plan, prompts.tidy(scene.earlier()))
+    return Commit(), Release(name), Admit(name, prompt, scene.chunk())
+
+
+def _reset(scene: Scene) -> Operations:
+    if one_in(scene.draw, 3):
+        return (Reset(),)
+    return (*_drain(scene.state), Reset(), *_come_back(scene))
+
+
+def _drain(state: State) -> Operations:
+    return (Commit(),) * bool(running(state)) + tuple(map(Release, running(state)))
+
+
+@composite
+def moves(draw: DrawFn, plan: Plan, state: State, steps: Sequence[Step]) -> Operations:
+    kinds: list[Callable[[Scene], Operations]] = [_arrive]
+    if steps:
+        kinds += [_arrive, _come_back, _twins] * 2 + [_come_back]
+        kinds += [_other_route] * ("decode" in plan.features)
+        kinds += [_reset] * ("reset" in plan.features)
+    if state.requests:
+        kinds += [_work] * 8 + [_leave] * (2 + len(state.requests)) + [_reuse_name]
+    return pick(draw, kinds)(Scene(draw, plan, state, steps))
+
+
+def probes(state: State, steps: Sequence[Step]) -> Iterator[Operations]:
+    """Fill the pool, which shows leaks and the whole order of eviction. Then ask for old texts."""
+    config = state.config
+    yield (*_drain(state), Admit("fill", Prompt((3,) * config.pool_tokens)))
+    seen = contents(steps)
+    for content in dict.fromkeys(seen[:1] + seen[-1:]):
+        yield (Admit("probe", _one_more(content, config)),)

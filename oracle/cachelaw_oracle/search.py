@@ -1,0 +1,151 @@
+"""The search: many generated histories on one subject, and the distinct findings among them."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+
+import hypothesis
+from hypothesis.errors import Flaky
+from hypothesis.stateful import run_state_machine_as_test
+
+from cachelaw_oracle.checker import Checker, rerun
+from cachelaw_oracle.generator import Effort, generator_for
+from cachelaw_oracle.history import Finding, Identity
+from cachelaw_oracle.machine import CacheMachine
+from cachelaw_oracle.shrink import shrink
+from cachelaw_oracle.subject import Subject
+from cachelaw_spec.contract import operation_name
+from cachelaw_spec.universal import Crashed, Hung
+
+WITNESSES = 3
+"""How many histories of each finding are shrunk. One alone may stop short of the minimum."""
+
+
+@dataclass
+class Tally:
+    """What a search has done and found so far."""
+
+    histories: int = 0
+    steps: int = 0
+    exercised: Counter[str] = field(default_factory=Counter)
+    """For each law's name, the number of steps at which its premise arose."""
+    findings: dict[Identity, Finding] = field(default_factory=dict)
+    unrepeated: int = 0
+    """Hangs and crashes that a replay did not repeat. They are not findings."""
+
+
+class _Stop(BaseException):
+    """Leaves Hypothesis at once. After an Exception it would run the history again."""
+
+
+def search(
+    subject: Subject,
+    seed: int = 0,
+    effort: Effort = "standard",
+    *,
+    watch: Callable[[Tally], bool | None] = lambda _tally: None,
+    given: Iterable[Finding] = (),
+) -> Tally:
+    """Test a subject, and shrink what is found.
+
+    `watch` is called after each history, and ends the search by returning True. `given` findings
+    are taken as already found and shrunk.
+    """
+    run = _Search(subject, generator_for(subject.contract).histories(effort), watch)
+    for finding in given:
+        run.accept(finding)
+    run.generate(seed)
+    run.settle()
+    return run.tally
+
+
+class _Search:
+    def __init__(self, subject: Subject, goal: int, watch: Callable[[Tally], bool | None]) -> None:
+        self.subject, self.goal, self.watch = subject, goal, watch
+        self.tally = Tally()
+        self.witnesses: dict[Identity, list[Finding]] = {}
+        self.hurried: set[str] = set()
+
+    def generate(self, seed: int) -> None:
+        settings = hypothesis.settings(
+            parent=hypothesis.settings.get_profile("default"),
+            max_examples=self.goal,
+            stateful_step_count=generator_for(self.subject.contract).moves_per_history,
+            phases=[hypothesis.Phase.generate],
+            database=None,
+            derandomize=False,
+            deadline=None,
+            suppress_health_check=list(hypothesis.HealthCheck),
+            verbosity=hypothesis.Verbosity.quiet,
+        )
+
+        def machine() -> CacheMachine:
+            return CacheMachine(self.subject, self.conclude, self.hurried)
+
+        # Hypothesis gives up on an engine that answers the same history in two ways, as one with
+        # random eviction rightly does. The search then goes on in a new round.
+        with suppress(_Stop):
+            for round_number in range(self.goal):
+                with suppress(Flaky):
+                    seeded = hypothesis.seed(f"{seed}/{round_number}")(machine)
+                    run_state_machine_as_test(seeded, settings=settings)  # type: ignore[arg-type]
+
+    def conclude(self, checkers: list[Checker]) -> None:
+        main, *probes = checkers
+        self.tally.histories += 1
+        self.tally.steps += len(main.steps) + sum(len(p.steps) - len(main.steps) for p in probes)
+        for checker in checkers:
+            self.tally.exercised.update(checker.exercised)
+            for finding in checker.findings.values():
+                self.consider(finding)
+        if self.watch(self.tally) or self.tally.histories >= self.goal:
+            raise _Stop
+
+    def consider(self, finding: Finding) -> None:
+        if finding.identity not in self.tally.findings:
+            lost = isinstance(finding.history.steps[-1].observation, Hung | Crashed)
+            if lost and finding.identity not in rerun(self.subject, finding.history):
+                self.tally.unrepeated += 1
+                return
+            self.accept(finding)
+            self.witnesses[finding.identity] = []
+        if (kept := self.witnesses.get(finding.identity)) is not None:
+            kept[:] = sorted([*kept, finding], key=_size)[:WITNESSES]
+
+    def accept(self, finding: Finding) -> None:
+        self.tally.findings[finding.identity] = finding
+        last = finding.history.steps[-1]
+        if isinstance(last.observation, Hung):
+            self.hurried.add(operation_name(type(last.operation)))
+
+    def settle(self) -> None:
+        findings = self.tally.findings
+        for identity, witnesses in self.witnesses.items():
+            if _is_compound(findings[identity], findings.values()):
+                del findings[identity]
+            else:
+                findings[identity] = self.smallest(witnesses, fallback=findings[identity])
+
+    def smallest(self, witnesses: list[Finding], fallback: Finding) -> Finding:
+        """The smallest witness that a fresh engine repeats, given its full time."""
+        shrunk: list[Finding] = []
+        for witness in witnesses:
+            shrunk.append(shrink(self.subject, witness, self.hurried))
+            if len(shrunk[-1].history.steps) <= 3:
+                break
+        for finding in [*sorted(shrunk, key=_size), fallback]:
+            if repeated := rerun(self.subject, finding.history).get(finding.identity):
+                return repeated
+        return replace(fallback, repeats=False)
+
+
+def _size(finding: Finding) -> tuple[int, int]:
+    return len(finding.history.steps), len(repr(finding.history.operations))
+
+
+def _is_compound(finding: Finding, others: Iterable[Finding]) -> bool:
+    """Whether a cause is only simpler ones together, which would make one fault look like many."""
+    parts = finding.violation.parts
+    simpler = [other.violation.parts for other in others if other.violation.parts < parts]
+    return bool(parts) and frozenset().union(*simpler) == parts

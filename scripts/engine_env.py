@@ -1,0 +1,91 @@
+"""Build a CPU environment for releases of an engine.
+
+An engine's releases share one virtual environment with its requirements and this checkout of
+cachelaw. Each release adds only the Python files of its wheel, and `bin/python` and `bin/cachelaw`,
+which put those first on the path.
+"""
+
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+import venv
+import zipfile
+from pathlib import Path
+
+import click
+from packaging.version import InvalidVersion, Version
+
+ROOT = Path(__file__).resolve().parent.parent
+RECIPES = ROOT / "scripts" / "engines"
+ENGINES = sorted(path.stem for path in RECIPES.glob("*.txt") if "-no-deps" not in path.name)
+
+
+def pip(python: Path | str, *arguments: str | Path) -> None:
+    command = [python, "-m", "pip", "--quiet", "--disable-pip-version-check", *arguments]
+    if subprocess.run(command, check=False).returncode:
+        raise click.ClickException(f"`pip {shlex.join(map(str, arguments))}` failed")
+
+
+def build_shared(engine: str, folder: Path) -> None:
+    recipe, bare = RECIPES / f"{engine}.txt", RECIPES / f"{engine}-no-deps.txt"
+    inputs = "".join(path.read_text() for path in (recipe, bare, ROOT / "pyproject.toml"))
+    stamp, python = folder / "built-from.txt", folder / "bin" / "python"
+    if stamp.exists() and stamp.read_text() == inputs:
+        return
+    click.echo(f"Installing the requirements of {engine} into {folder}", err=True)
+    venv.create(folder, with_pip=True, symlinks=True)
+    pip(python, "install", "--requirement", recipe, "--editable", ROOT)
+    pip(python, "install", "--no-deps", "--requirement", bare)
+    stamp.write_text(inputs)
+
+
+def unpack(engine: str, release: str, target: Path) -> None:
+    click.echo(f"Fetching {engine} {release}", err=True)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
+        wanted = f"{engine}=={release}"
+        pip(sys.executable, "download", "--no-deps", "--only-binary=:all:", "-d", scratch, wanted)
+        with zipfile.ZipFile(next(Path(scratch).glob("*.whl"))) as wheel:
+            names = [n for n in wheel.namelist() if n.endswith((".py", ".json", "/METADATA"))]
+            wheel.extractall(Path(scratch, "site"), names)
+        shutil.move(Path(scratch, "site"), target)
+
+
+def write_launchers(folder: Path, shared: Path) -> None:
+    (folder / "bin").mkdir(exist_ok=True)
+    for name in ("python", "cachelaw"):
+        site, program = shlex.quote(str(folder / "site")), shlex.quote(str(shared / "bin" / name))
+        launcher = folder / "bin" / name
+        launcher.write_text(
+            "#!/bin/sh\n"
+            f'export PYTHONPATH={site}"${{PYTHONPATH:+:$PYTHONPATH}}"\n'
+            "export VLLM_NO_USAGE_STATS=1 DO_NOT_TRACK=1\n"
+            f'exec {program} "$@"\n'
+        )
+        launcher.chmod(0o755)
+
+
+@click.command()
+@click.argument("engine", type=click.Choice(ENGINES))
+@click.argument("releases", nargs=-1, required=True)
+def main(engine: str, releases: tuple[str, ...]) -> None:
+    """Build .engines/ENGINE-RELEASE for each release, unless it is there."""
+    try:
+        releases = tuple(str(Version(release)) for release in releases)
+    except InvalidVersion as error:
+        raise click.UsageError(f"{error}; a release looks like 0.35.0") from None
+    shared = ROOT / ".engines" / f"{engine}-shared"
+    for release in releases:
+        if not (site := shared.with_name(f"{engine}-{release}") / "site").exists():
+            unpack(engine, release, site)
+    build_shared(engine, shared)
+    for release in releases:
+        folder = shared.with_name(f"{engine}-{release}")
+        write_launchers(folder, shared)
+        click.echo(f"Ready: {folder.relative_to(ROOT)}/bin/cachelaw check {engine}")
+
+
+if __name__ == "__main__":
+    main(prog_name="./dev engine")

@@ -1,0 +1,103 @@
+"""The shape that every contract has. The oracle and the command line know only this."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple, TypeVar
+
+Level = Literal["safety", "progress", "policy", "advisory"]
+Value = TypeVar("Value")
+
+
+@dataclass(frozen=True)
+class Law:
+    """A named claim in one sentence."""
+
+    name: str
+    level: Level
+    claim: str
+    premise: str
+    """The situation that puts the claim to the test. A run counts how often it arose."""
+    needs: str | None = None
+    """A trait that must be true for the law to apply."""
+
+
+@dataclass(frozen=True)
+class Violation:
+    """One step breaking one law."""
+
+    law: Law
+    cause: str
+    """Short and stable: with the law, it identifies a finding across seeds and releases."""
+    expected: str
+    observed: str
+    parts: frozenset[str] = frozenset()
+    """The ingredients of a cause that has several, such as the fields that a key left out."""
+
+
+class Judgement(NamedTuple):
+    """What a judge makes of one step."""
+
+    state: Any
+    violations: tuple[Violation, ...]
+    exercised: frozenset[Law]
+
+
+Evidence = Iterable[Law | Violation]
+"""What a check yields: a law whose premise arose, or a violation."""
+
+
+def judgement(state: Any, evidence: Evidence) -> Judgement:
+    """Collect the evidence of a step. A broken law has also been exercised."""
+    items = tuple(evidence)
+    violations = tuple(item for item in items if isinstance(item, Violation))
+    laws = frozenset(item.law if isinstance(item, Violation) else item for item in items)
+    return Judgement(state, violations, laws)
+
+
+@dataclass(frozen=True)
+class Profile:
+    """A deterministic model of the choices that one engine makes."""
+
+    summary: str
+    traits: Any
+    start: Callable[[Any], Any]
+    """configuration -> state"""
+    step: Callable[[Any, Any], tuple[Any, Any]]
+    """state, operation -> state, observation"""
+    binds: Callable[[Any], bool] = lambda _state: True
+    """False in a state reached by a choice that even engines with this profile may make freely."""
+
+
+@dataclass(frozen=True)
+class Contract:
+    """One kind of cache."""
+
+    name: str
+    summary: str
+    config: type
+    traits: type
+    operations: Mapping[type, type]
+    """Each operation, and the observation that answers it."""
+    laws: tuple[Law, ...]
+    start: Callable[[Any, Any], Any]
+    """configuration, traits -> state"""
+    objection: Callable[[Any, Any], str | None]
+    """state, operation -> why a caller may not do this now, or None if it may"""
+    judge: Callable[[Any, Any, Any], Judgement]
+    """state, operation, observation -> state, violations, premises met"""
+    profiles: Mapping[str, Profile]
+
+
+def trait(default: Value, meaning: str, duty: str | None = None) -> Value:
+    """Declare a field of a contract's traits.
+
+    `duty` is what the engine's caller must do when the trait is not at its default, because the
+    judge then excuses something that a safety law forbids.
+    """
+    return field(default=default, metadata={"meaning": meaning, "duty": duty})
+
+
+def operation_name(kind: type) -> str:
+    """The name of an operation on the wire, in a history and as an adapter's method."""
+    return re.sub(r"(?<!^)(?=[A-Z])", "_", kind.__name__).lower()

@@ -1,0 +1,62 @@
+"""The paged KV prefix cache, with one full-attention group.
+
+Read `identity` (what makes two prefixes the same), `operations` and `laws`; then `judge`, which
+follows an engine through a history with the checks of `hits`, `tables` and `progress`.
+"""
+
+from cachelaw_spec.contract import Contract
+from cachelaw_spec.prefix.caller import objection
+from cachelaw_spec.prefix.identity import PLACEHOLDER, Lora, Media, Prompt
+from cachelaw_spec.prefix.judge import judge
+from cachelaw_spec.prefix.laws import LAWS
+from cachelaw_spec.prefix.operations import (
+    Abort,
+    Admit,
+    Advance,
+    Commit,
+    Config,
+    Extend,
+    Outcome,
+    Preempt,
+    Release,
+    Reset,
+    Resume,
+)
+from cachelaw_spec.prefix.profiles import PROFILES
+from cachelaw_spec.prefix.state import State
+from cachelaw_spec.prefix.traits import Traits
+
+__all__ = [
+    "CONTRACT",
+    "PLACEHOLDER",
+    "Abort",
+    "Admit",
+    "Advance",
+    "Commit",
+    "Config",
+    "Extend",
+    "Lora",
+    "Media",
+    "Outcome",
+    "Preempt",
+    "Prompt",
+    "Release",
+    "Reset",
+    "Resume",
+    "Traits",
+]
+
+CONTRACT = Contract(
+    name="prefix",
+    summary="Paged KV prefix cache: block tables, sharing and eviction",
+    config=Config,
+    traits=Traits,
+    operations=dict.fromkeys(
+        (Admit, Advance, Extend, Commit, Release, Abort, Preempt, Resume, Reset), Outcome
+    ),
+    laws=LAWS,
+    start=State,
+    objection=objection,
+    judge=judge,
+    profiles=PROFILES,
+)

@@ -1,0 +1,94 @@
+"""Safety of reuse: is what a request is told to read really its own KV?"""
+
+from cachelaw_spec.contract import Evidence, Violation
+from cachelaw_spec.prefix import laws
+from cachelaw_spec.prefix.identity import Prompt, describe, differences, prefix_of
+from cachelaw_spec.prefix.state import Address, Slot, State, addresses, read, running
+
+
+def check_hit(state: State, name: str, hit_tokens: int) -> Evidence:
+    """Judge a lookup, in a state that has the request's table but not yet its writes."""
+    content, size = state.requests[name].content, state.config.block_size
+    length = len(content.tokens)
+    if not 0 <= hit_tokens < length:
+        cause = "nothing left to compute" if hit_tokens > 0 else "negative hit"
+        expected = f"a hit of 0 to {length - 1} tokens"
+        yield Violation(laws.LAST_TOKEN_IS_COMPUTED, cause, expected, f"a hit of {hit_tokens}")
+    if hit_tokens > 0:
+        yield laws.HIT_IS_SOUND
+        yield from check_reuse(state, name, 0, min(hit_tokens, length))
+    next_boundary = (max(hit_tokens, 0) // size + 1) * size
+    if next_boundary <= length:
+        yield from _temptations(state, name, prefix_of(content, next_boundary))
+
+
+def check_reuse(state: State, name: str, start: int, end: int) -> Evidence:
+    """Judge slots that a request takes over, and report on the first block that is wrong."""
+    content, size = state.requests[name].content, state.config.block_size
+    for first in range(start, end, size):
+        # From the block's last slot backwards: its prefix shows every difference in the block.
+        block = addresses(state, name, first, min(first + size, end))
+        for position, address in reversed(block.items()):
+            if fault := _fault(state, address, prefix_of(content, position + 1)):
+                yield fault
+                return
+
+
+def check_reads(state: State) -> Evidence:
+    """At a forward pass: a hit on a planned slot is only good if its writer is still there."""
+    for name, request in running(state).items():
+        if request.in_flight:
+            for position, address in addresses(state, name, 0, request.computed).items():
+                if read(state, address) is None:
+                    yield _unwritten(address, prefix_of(request.content, position + 1))
+                    return
+
+
+def _fault(state: State, address: Address, wanted: Prompt) -> Violation | None:
+    slot, (block, _) = read(state, address), address
+    if slot is None:
+        return _unwritten(address, wanted)
+    if slot.prefix == wanted and not slot.draft and not slot.before_reset:
+        return None
+    parts = differences(slot.prefix, wanted)
+    expected = f"KV of {describe(wanted)}"
+    observed = f"block {block} holds {slot.writer}'s KV of {describe(slot.prefix)}"
+    if "tokens" in parts and block in state.overwritten.get(wanted, ()):
+        return Violation(laws.NO_STALE_NAMES, "block was overwritten", expected, observed)
+    if parts:
+        law = laws.SALTS_ARE_ISOLATED if parts == {"salt"} else laws.HIT_IS_SOUND
+        return Violation(law, "differs in " + ", ".join(sorted(parts)), expected, observed, parts)
+    if slot.before_reset:
+        return Violation(laws.RESET_IS_TOTAL, "written before the reset", "a miss", observed)
+    if slot.draft:
+        return Violation(laws.DRAFTS_STAY_PRIVATE, "written for a draft", "a miss", observed)
+    return None
+
+
+def _unwritten(address: Address, wanted: Prompt) -> Violation:
+    observed = f"nothing has written slot {address[1]} of block {address[0]}, or is about to"
+    return Violation(
+        laws.WRITTEN_BEFORE_READ, "never written", f"KV of {describe(wanted)}", observed
+    )
+
+
+def _temptations(state: State, name: str, wanted: Prompt) -> Evidence:
+    """The laws that were tested by the first block that a request did not hit."""
+    slots: list[Slot] = [*state.written.values(), *state.planned.values()]
+    for slot in (slot for slot in slots if slot.prefix.tokens == wanted.tokens):
+        parts = differences(slot.prefix, wanted)
+        if parts == {"salt"}:
+            yield laws.SALTS_ARE_ISOLATED
+        elif not parts and slot.before_reset:
+            yield laws.RESET_IS_TOTAL
+        elif not parts and slot.draft:
+            yield laws.DRAFTS_STAY_PRIVATE
+        elif not parts and wanted == state.requests[name].content:
+            yield laws.LAST_TOKEN_IS_COMPUTED
+    if wanted in state.overwritten:
+        yield laws.NO_STALE_NAMES
+    length = len(wanted.tokens)
+    for other, request in running(state).items():
+        uncomputed = other != name and request.computed < length
+        if uncomputed and prefix_of(request.content, length) == wanted:
+            yield laws.WRITTEN_BEFORE_READ

@@ -1,0 +1,48 @@
+"""The ways in which correct prefix caches differ, as far as the judge needs to be told."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from cachelaw_spec.contract import trait
+
+Moment = Literal["allocation", "commit", "release", "never"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Traits:
+    """What an adapter declares about its engine."""
+
+    salt: bool = trait(False, "Requests can carry a salt.")
+    lora: bool = trait(False, "Requests can name a LoRA adapter.")
+    media: bool = trait(False, "Prompts can hold media items.")
+    embeds: bool = trait(False, "Prompts can be given as embeddings.")
+    drafts: bool = trait(False, "`extend` can ask for slots for draft tokens.")
+    block_sizes: tuple[int, ...] = trait((1, 2, 3, 4), "The block sizes to test with.")
+    prompt_visible_at: Moment = trait(
+        "commit",
+        "When a full prompt block can be hit at the latest: "
+        "`allocation`, `commit`, `release` or `never`.",
+    )
+    decoded_visible_at: Moment = trait("commit", "The same for a block with decoded tokens.")
+    merges_duplicates: bool = trait(
+        False, "At a commit, a request's block may be swapped for one with the same contents."
+    )
+    spare_blocks: int = trait(0, "How many blocks beyond its need an allocation may evict for.")
+    refusal_evicts: bool = trait(False, "A refused allocation may have evicted cached blocks.")
+    caller_ensures_written: bool = trait(
+        False,
+        "Blocks stay visible even if their request leaves before its forward pass.",
+        duty="Run the forward pass of every allocation, or evict its blocks: "
+        "the cache serves them whether or not they were written.",
+    )
+    caller_guards_reset: bool = trait(
+        False,
+        "The cache does not check for running requests when it is reset.",
+        duty="Reset only while no request is running.",
+    )
+
+    def __post_init__(self) -> None:
+        if not self.block_sizes or not all(1 <= size <= 256 for size in self.block_sizes):
+            raise ValueError("block_sizes needs at least one size, each from 1 to 256")
+        if self.spare_blocks < 0:
+            raise ValueError("spare_blocks cannot be negative")

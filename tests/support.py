@@ -1,0 +1,57 @@
+"""Helpers that several test files share."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+from cachelaw_oracle import Subject, search
+from cachelaw_spec import contracts
+from cachelaw_spec.contract import operation_name
+from cachelaw_spec.universal import Raised
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+class DirectDriver:
+    """Calls an adapter with no wire in between."""
+
+    def __init__(self, adapter):
+        self.adapter = adapter
+
+    def open(self, config):
+        self.cache = self.adapter.open(config)
+
+    def step(self, operation, *, hurried=False):
+        try:
+            return getattr(self.cache, operation_name(type(operation)))(operation)
+        except Exception as error:
+            return Raised(type(error).__name__, str(error))
+
+    def restart(self):
+        pass
+
+
+def subject_of(adapter):
+    contract = contracts()[adapter.contract]
+    profile = contract.profiles.get(adapter.profile)
+    return Subject(contract, adapter.traits, profile, DirectDriver(adapter))
+
+
+def hunt(adapter, law, cause=None, seed=0):
+    """A standard search that stops at the wanted finding. Returns it or None, and the tally."""
+
+    def wanted(tally):
+        found = tally.findings.items()
+        return next((f for (name, why), f in found if name == law and cause in (None, why)), None)
+
+    tally = search(subject_of(adapter), seed, "standard", watch=lambda t: wanted(t) is not None)
+    return wanted(tally), tally
+
+
+def cachelaw(*arguments, cwd, program=(sys.executable, "-m", "cachelaw")):
+    """Run the command. Whatever happens, the user must not see a traceback."""
+    command = [*program, *map(str, arguments)]
+    done = subprocess.run(command, cwd=cwd, capture_output=True, text=True, timeout=900)
+    done.output = done.stdout + done.stderr
+    assert "Traceback" not in done.output, done.output
+    return done
