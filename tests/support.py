@@ -44,7 +44,7 @@ def hunt(adapter, law, cause=None, seed=0):
         found = tally.findings.items()
         return next((f for (name, why), f in found if name == law and cause in (None, why)), None)
 
-    tally = search(subject_of(adapter), seed, "standard", watch=lambda t: wanted(t) is not None)
+    tally = search(subject_of(adapter), seed, "standard", watch=wanted, shrinks=False)
     return wanted(tally), tally
 
 

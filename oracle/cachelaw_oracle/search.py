@@ -6,9 +6,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 import hypothesis
-from hypothesis.errors import Flaky
 from hypothesis.stateful import run_state_machine_as_test
 
+from cachelaw_oracle.backend import seeded_backend
 from cachelaw_oracle.checker import Checker, rerun
 from cachelaw_oracle.generator import Effort, generator_for
 from cachelaw_oracle.history import Finding, Identity
@@ -46,6 +46,7 @@ def search(
     *,
     watch: Callable[[Tally], bool | None] = lambda _tally: None,
     given: Iterable[Finding] = (),
+    shrinks: bool = True,
 ) -> Tally:
     """Test a subject, and shrink what is found.
 
@@ -56,7 +57,8 @@ def search(
     for finding in given:
         run.accept(finding)
     run.generate(seed)
-    run.settle()
+    if shrinks:
+        run.settle()
     return run.tally
 
 
@@ -68,28 +70,22 @@ class _Search:
         self.hurried: set[str] = set()
 
     def generate(self, seed: int) -> None:
-        settings = hypothesis.settings(
-            parent=hypothesis.settings.get_profile("default"),
-            max_examples=self.goal,
-            stateful_step_count=generator_for(self.subject.contract).moves_per_history,
-            phases=[hypothesis.Phase.generate],
-            database=None,
-            derandomize=False,
-            deadline=None,
-            suppress_health_check=list(hypothesis.HealthCheck),
-            verbosity=hypothesis.Verbosity.quiet,
-        )
-
         def machine() -> CacheMachine:
             return CacheMachine(self.subject, self.conclude, self.hurried)
 
-        # Hypothesis gives up on an engine that answers the same history in two ways, as one with
-        # random eviction rightly does. The search then goes on in a new round.
-        with suppress(_Stop):
-            for round_number in range(self.goal):
-                with suppress(Flaky):
-                    seeded = hypothesis.seed(f"{seed}/{round_number}")(machine)
-                    run_state_machine_as_test(seeded, settings=settings)  # type: ignore[arg-type]
+        with suppress(_Stop), seeded_backend(seed) as backend:
+            settings = hypothesis.settings(
+                backend=backend,
+                max_examples=2 * self.goal,  # Some examples are empty. `conclude` keeps the count.
+                stateful_step_count=generator_for(self.subject.contract).moves_per_history,
+                phases=[hypothesis.Phase.generate],
+                database=None,
+                derandomize=True,
+                deadline=None,
+                suppress_health_check=list(hypothesis.HealthCheck),
+                verbosity=hypothesis.Verbosity.quiet,
+            )
+            run_state_machine_as_test(machine, settings=settings)  # type: ignore[arg-type]
 
     def conclude(self, checkers: list[Checker]) -> None:
         main, *probes = checkers

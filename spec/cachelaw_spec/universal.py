@@ -75,17 +75,16 @@ def check_call(laws: UniversalLaws, operation: Any, observation: Any) -> Evidenc
 
 
 def check_profile(laws: UniversalLaws, predicted: Any, observation: Any) -> Evidence:
-    """Is the answer the profile's? A field marked optional is compared if the engine reports it."""
+    """Is the answer the profile's? A field marked optional is compared if the engine reports it.
+
+    There is one cause, since the field in which a wrong choice first shows is a matter of chance.
+    """
     yield laws.follows_profile
     for field in fields(predicted):
-        name = field.name
-        expected, observed = getattr(predicted, name), getattr(observation, name)
+        expected, observed = getattr(predicted, field.name), getattr(observation, field.name)
         unreported = observed is None and field.metadata.get("optional", False)
         if observed != expected and not unreported:
-            yield Violation(
-                laws.follows_profile,
-                f"differs in {name}",
-                f"{name} = {expected}",
-                f"{name} = {observed}",
-            )
+            shown = [sorted(v) if isinstance(v, frozenset) else v for v in (expected, observed)]
+            texts = [f"{field.name} = {value}" for value in shown]
+            yield Violation(laws.follows_profile, "another choice", texts[0], texts[1])
             return

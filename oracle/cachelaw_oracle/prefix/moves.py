@@ -23,7 +23,7 @@ from cachelaw_spec.prefix import (
     Traits,
 )
 from cachelaw_spec.prefix.identity import followed_by
-from cachelaw_spec.prefix.state import State, running
+from cachelaw_spec.prefix.state import State, held_blocks, running
 
 OPTIONAL = ("salt", "lora", "media", "embeds", "drafts")
 ALWAYS_POSSIBLE = ("chunks", "decode", "abort", "preempt", "reset")
@@ -32,9 +32,10 @@ ALWAYS_POSSIBLE = ("chunks", "decode", "abort", "preempt", "reset")
 @composite
 def plans(draw: DrawFn, traits: Traits) -> Plan:
     """Small pools are soon under pressure. Large ones keep owing hits."""
-    config = Config(pick(draw, traits.block_sizes), pick(draw, (1, 2, 3, 4, 5, 6, 8, 12, 24, 48)))
+    config = Config(pick(draw, traits.block_sizes), pick(draw, (1, 2, 3, 4, 5, 6, 8, 8, 12, 16, 24, 40)))
     possible = [*ALWAYS_POSSIBLE, *(name for name in OPTIONAL if getattr(traits, name))]
-    return Plan(config, frozenset(name for name in possible if one_in(draw, 2)))
+    features = {name for name in possible if one_in(draw, 2)}
+    return Plan(config, frozenset(features | {"decode"} if "drafts" in features else features))
 
 
 @dataclass(frozen=True)
@@ -118,16 +119,50 @@ def _twins(scene: Scene) -> Operations:
 def _other_route(scene: Scene) -> Operations:
     """The end of a text is decoded, not prompted. So is that of its near twin, or it is not."""
     earlier = prompts.tidy(scene.earlier())
+    if one_in(scene.draw, 2):
+        earlier = prompts.fresh(scene.draw, scene.plan, pick(scene.draw, (0, 0, 1)))
     operations: Operations = ()
     for nth, text in enumerate((earlier, prompts.twin(scene.draw, scene.plan, earlier))):
         name, length = scene.new_name(nth), len(text.tokens)
         fixed = max([1, len(text.embeds), *(item.offset + item.length for item in text.media)])
-        cut = pick(scene.draw, (fixed, fixed, max(fixed, length - 1), length))
+        cut = pick(scene.draw, (fixed, max(fixed, length - 1), length))
         rest = text.tokens[cut:] + (1,) * (-length % scene.plan.config.block_size)
         operations += (Admit(name, replace(text, tokens=text.tokens[:cut])), Commit())
         operations += (Extend(name, rest), Commit(), Release(name))
         whole = replace(text, tokens=text.tokens[:cut] + rest)
     return operations + scene.visit(_one_more(whole, scene.plan.config), 2)
+
+
+def _decode_and_return(scene: Scene) -> Operations:
+    """A request decodes and drafts, and the next one has all of that as its prompt."""
+    name, prompt = scene.new_name(), prompts.resized(scene.draw, scene.plan, scene.earlier())
+    extend = scene.decode(name)
+    text = _one_more(followed_by(prompt, extend.tokens + extend.drafts), scene.plan.config)
+    ending = (Commit(), Release(name))[: pick(scene.draw, (0, 1, 2, 2))]
+    return Admit(name, prompt), Commit(), extend, *ending, *scene.visit(text, 1)
+
+
+def _interrupted(scene: Scene) -> Operations:
+    """A near twin is preempted or aborted, before or after its pass, and the original returns."""
+    name, same = scene.new_name(), _one_more(scene.earlier(), scene.plan.config)
+    prompt = prompts.twin(scene.draw, scene.plan, same)
+    begun = (Admit(name, prompt, scene.chunk()), Commit())[: pick(scene.draw, (1, 2))]
+    endings: list[Operations] = []
+    if "preempt" in scene.plan.features:
+        endings += [(Preempt(name),), (Preempt(name), Resume(name, scene.chunk()))]
+    if "abort" in scene.plan.features:
+        endings += [(Abort(name),)]
+    return begun + pick(scene.draw, endings) + scene.visit(pick(scene.draw, (same, prompt)), 1)
+
+
+def _crowd(scene: Scene) -> Operations:
+    """A prompt that just fits the free blocks, or just does not."""
+    config, earlier = scene.plan.config, scene.earlier()
+    room = (config.num_blocks - len(held_blocks(scene.state))) * config.block_size
+    length = min(room + pick(scene.draw, (0, 1, 1, 1 + config.block_size)), config.pool_tokens)
+    start = earlier if one_in(scene.draw, 2) else Prompt(())
+    prompt = replace(start, tokens=(start.tokens + (3,) * length)[:length])
+    return scene.visit(prompts.tidy(prompt))
 
 
 def _work(scene: Scene) -> Operations:
@@ -173,18 +208,20 @@ def _drain(state: State) -> Operations:
 def moves(draw: DrawFn, plan: Plan, state: State, steps: Sequence[Step]) -> Operations:
     kinds: list[Callable[[Scene], Operations]] = [_arrive]
     if steps:
-        kinds += [_arrive, _come_back, _twins] * 2 + [_come_back]
-        kinds += [_other_route] * ("decode" in plan.features)
+        kinds += [_arrive] * 2 + [_come_back] * 3 + [_twins] * 5
+        kinds += [_other_route, _other_route, _decode_and_return] * ("decode" in plan.features)
+        kinds += [_interrupted] * len(plan.features & {"abort", "preempt"})
         kinds += [_reset] * ("reset" in plan.features)
     if state.requests:
-        kinds += [_work] * 8 + [_leave] * (2 + len(state.requests)) + [_reuse_name]
+        kinds += [_work] * 8 + [_leave] * (2 + len(state.requests)) + [_reuse_name, _crowd]
     return pick(draw, kinds)(Scene(draw, plan, state, steps))
 
 
 def probes(state: State, steps: Sequence[Step]) -> Iterator[Operations]:
-    """Fill the pool, which shows leaks and the whole order of eviction. Then ask for old texts."""
-    config = state.config
-    yield (*_drain(state), Admit("fill", Prompt((3,) * config.pool_tokens)))
-    seen = contents(steps)
-    for content in dict.fromkeys(seen[:1] + seen[-1:]):
-        yield (Admit("probe", _one_more(content, config)),)
+    """Fill the pool, which shows leaks and the whole order of eviction.
+
+    If hits are still owed, also ask for the oldest text, which the first probe has evicted.
+    """
+    yield (*_drain(state), Admit("fill", Prompt((3,) * state.config.pool_tokens)))
+    if not state.under_pressure:
+        yield tuple(Admit("probe", _one_more(text, state.config)) for text in contents(steps)[:1])

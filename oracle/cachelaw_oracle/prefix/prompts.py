@@ -31,14 +31,20 @@ def length(draw: DrawFn, plan: Plan) -> int:
     return max(1, min(wanted, plan.config.pool_tokens))
 
 
-def fresh(draw: DrawFn, plan: Plan) -> Prompt:
+def fresh(draw: DrawFn, plan: Plan, full_blocks: int | None = None) -> Prompt:
+    """A new prompt. If `full_blocks` is given, the block after those lacks just one token."""
     count = length(draw, plan)
+    if full_blocks is not None:
+        count = max(1, (full_blocks + 1) * plan.config.block_size - 1)
     if "embeds" in plan.features and one_in(draw, 2):
         prompt = Prompt((PLACEHOLDER,) * count, embeds=tokens(draw, count))
     else:
         prompt = Prompt(tokens(draw, count))
-        for _ in range(pick(draw, (0, 1, 1, 2, 2, 3)) if "media" in plan.features else 0):
-            prompt = _add_media(draw, plan, prompt)
+        if "media" in plan.features and one_in(draw, 3):
+            prompt = _crowd_a_block(draw, plan, prompt)
+        elif "media" in plan.features:
+            for _ in range(pick(draw, (0, 1, 1, 2))):
+                prompt = _add_media(draw, plan, prompt)
     if "salt" in plan.features and one_in(draw, 2):
         prompt = _change_salt(draw, plan, prompt)
     if "lora" in plan.features and one_in(draw, 2):
@@ -54,7 +60,7 @@ def twin(draw: DrawFn, plan: Plan, prompt: Prompt) -> Prompt:
     if "lora" in plan.features:
         changes += [_change_lora] * 3
     if "media" in plan.features and not prompt.embeds:
-        changes += [_add_media] + [_change_media, _move_media] * 2 * bool(prompt.media)
+        changes += [_add_media] + [_change_media, _move_media] * 2 * len(prompt.media)
     if "embeds" in plan.features and not prompt.media:
         changes += [_change_embeds] * 3
     if len(plan.features & {"salt", "lora", "media"}) > 1:
@@ -146,7 +152,7 @@ def _change_lora(draw: DrawFn, _plan: Plan, prompt: Prompt) -> Prompt:
 def _media(plan: Plan, identifier: str, offset: int) -> Media:
     """An identifier always stands for one length, which the names that look alike share."""
     size = plan.config.block_size
-    length = {1: 1 + size // 4, 2: size + 1}.get(len(identifier), size)
+    length = 2 if identifier == "1" else {1: 1, 2: size + 1}.get(len(identifier), size)
     return Media(identifier, offset, length)
 
 
@@ -157,6 +163,14 @@ def _add_media(draw: DrawFn, plan: Plan, prompt: Prompt) -> Prompt:
     spare = range(offset - pick(draw, (0, 1)), offset + item.length + pick(draw, (0, 1)))
     text = tuple(PLACEHOLDER if i in spare else token for i, token in enumerate(prompt.tokens))
     return tidy(replace(prompt, tokens=text, media=(*prompt.media, replace(item, offset=offset))))
+
+
+def _crowd_a_block(draw: DrawFn, plan: Plan, prompt: Prompt) -> Prompt:
+    """Several short items side by side, in the last block or the one before."""
+    size = plan.config.block_size
+    start = max(0, (len(prompt.tokens) - 1) // size - pick(draw, (0, 0, 1))) * size
+    offsets = range(start, start + pick(draw, (2, 2, 3)))
+    return tidy(replace(prompt, media=tuple(_media(plan, pick(draw, "ab"), at) for at in offsets)))
 
 
 def _change_media(draw: DrawFn, plan: Plan, prompt: Prompt) -> Prompt:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from cachelaw_oracle.generator import Operations
-from cachelaw_spec.prefix import Admit, Config, Extend, Prompt
+from cachelaw_spec.prefix import Admit, Config, Extend, Lora, Prompt
 from cachelaw_spec.prefix.identity import followed_by, prefix_of
 
 
@@ -39,7 +39,26 @@ def simplify(config: Config, operations: Operations) -> Iterator[tuple[Config, O
         yield replace(config, block_size=size - 1), narrower
     yield config, everywhere(lambda prompt: replace(prompt, tokens=(0,) * len(prompt.tokens)))
     yield from ((config, folded) for folded in _decoded_as_prompt(operations))
-    yield config, _renamed(operations)
+    names = sorted({name for text in texts for name in _names(text)})
+    for old in names:
+        for new in [letter for letter in "abcd" if letter not in names][:1]:
+            if old not in ("a", "b", "c", "d") or new < old:
+                yield config, everywhere(partial(_with_name, old, new))
+    yield config, _renumbered(operations)
+
+
+def _names(prompt: Prompt) -> list[str]:
+    names = [prompt.salt, *((prompt.lora.name, prompt.lora.path) if prompt.lora else ())]
+    return [name for name in names if name] + [item.identifier for item in prompt.media]
+
+
+def _with_name(old: str, new: str, prompt: Prompt) -> Prompt:
+    def swap(name: str) -> str:
+        return new if name == old else name
+
+    lora = prompt.lora and Lora(swap(prompt.lora.name), prompt.lora.id, swap(prompt.lora.path))
+    media = tuple(replace(item, identifier=swap(item.identifier)) for item in prompt.media)
+    return replace(prompt, salt=prompt.salt and swap(prompt.salt), lora=lora, media=media)
 
 
 def _without_item(offset: int, prompt: Prompt) -> Prompt:
@@ -74,7 +93,7 @@ def _decoded_as_prompt(operations: Operations) -> Iterator[Operations]:
             yield (*operations[:at], longer, *operations[at + 1 : index], *operations[index + 1 :])
 
 
-def _renamed(operations: Operations) -> Operations:
+def _renumbered(operations: Operations) -> Operations:
     """Requests numbered in their order of arrival."""
     names = dict.fromkeys(op.request for op in operations if isinstance(op, Admit))
     numbered = {name: f"r{number}" for number, name in enumerate(names, 1)}

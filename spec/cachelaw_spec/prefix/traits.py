@@ -17,7 +17,7 @@ class Traits:
     media: bool = trait(False, "Prompts can hold media items.")
     embeds: bool = trait(False, "Prompts can be given as embeddings.")
     drafts: bool = trait(False, "`extend` can ask for slots for draft tokens.")
-    block_sizes: tuple[int, ...] = trait((1, 2, 3, 4), "The block sizes to test with.")
+    block_sizes: tuple[int, ...] = trait((1, 2, 3, 4, 8), "The block sizes to test with.")
     prompt_visible_at: Moment = trait(
         "commit",
         "When a full prompt block can be hit at the latest: "
