@@ -16,9 +16,11 @@ class DirectDriver:
     """Calls an adapter with no wire in between."""
 
     def __init__(self, adapter):
-        self.adapter = adapter
+        self.adapter, self.cache = adapter, None
 
     def open(self, config):
+        if hasattr(self.cache, "close"):
+            self.cache.close()
         self.cache = self.adapter.open(config)
 
     def step(self, operation, *, hurried=False):

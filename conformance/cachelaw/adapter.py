@@ -13,6 +13,7 @@ class Adapter:
 
     `open` takes the contract's `Config` and returns a new, empty cache. That object has a method
     for each operation, named in lower case, which takes the operation and returns the observation.
+    If it has a `close` method, that is called before the next cache is opened.
     """
 
     contract: str

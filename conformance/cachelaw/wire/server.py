@@ -33,11 +33,17 @@ class Server:
                 reply = self._step(call)
         return msgspec.json.encode(reply)
 
+    def close(self) -> None:
+        """Let go of the open cache, through its `close` if it has one."""
+        cache, self._cache = self._cache, None
+        if close := getattr(cache, "close", None):
+            close()
+
     def _open(self, call: messages.Open) -> messages.Reply:
         self._contract = contract = contracts()[call.contract]
         config: Any = codec.decode(call.config, contract.config)
-        self._cache = None
         try:
+            self.close()
             self._cache = self._adapters[call.contract, call.subject].open(config)
         except (Exception, SystemExit) as error:
             return messages.Error(f"opening a cache with {config} failed with {explain(error)}")

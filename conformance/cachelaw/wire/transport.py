@@ -42,7 +42,7 @@ class InProcess:
         """There is no other process to turn to."""
 
     def close(self) -> None:
-        """Nothing was started."""
+        self._server.close()
 
 
 class Supervised:
@@ -52,6 +52,7 @@ class Supervised:
         self._control, theirs = socket.socketpair()
         self._stream: socket.socket | None = None
         self._output = tempfile.TemporaryFile()  # noqa: SIM115 - closed by close()
+        self._scratch = tempfile.TemporaryDirectory(prefix="cachelaw-", ignore_cleanup_errors=True)
         with theirs:
             arguments = ["-m", "cachelaw.wire.nursery", str(theirs.fileno()), engine, *contracts]
             self._nursery = subprocess.Popen(
@@ -62,7 +63,8 @@ class Supervised:
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,
                 # An engine that iterates over a set must do so alike in every run of a seed.
-                env={"PYTHONHASHSEED": "0", **os.environ},
+                # A killed one cannot remove its temporary files, so they go where we can.
+                env={"PYTHONHASHSEED": "0", **os.environ, "TMPDIR": self._scratch.name},
             )
         try:
             if problem := self._hear_nursery():
@@ -99,6 +101,7 @@ class Supervised:
         for resource in (self._stream, self._control, self._output):
             if resource is not None:
                 resource.close()
+        self._scratch.cleanup()
 
     def _end_worker(self) -> int:
         with suppress(OSError):

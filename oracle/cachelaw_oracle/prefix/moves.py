@@ -32,7 +32,9 @@ ALWAYS_POSSIBLE = ("chunks", "decode", "abort", "preempt", "reset")
 @composite
 def plans(draw: DrawFn, traits: Traits) -> Plan:
     """Small pools are soon under pressure. Large ones keep owing hits."""
-    config = Config(pick(draw, traits.block_sizes), pick(draw, (1, 2, 3, 4, 5, 6, 8, 8, 12, 16, 24, 40)))
+    config = Config(
+        pick(draw, traits.block_sizes), pick(draw, (1, 2, 3, 4, 5, 6, 8, 8, 12, 16, 24, 40))
+    )
     possible = [*ALWAYS_POSSIBLE, *(name for name in OPTIONAL if getattr(traits, name))]
     features = {name for name in possible if one_in(draw, 2)}
     return Plan(config, frozenset(features | {"decode"} if "drafts" in features else features))

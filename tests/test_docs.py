@@ -1,0 +1,37 @@
+import doctest
+import re
+import runpy
+
+import pytest
+
+from cachelaw_spec import contracts
+from support import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+
+@pytest.mark.parametrize("name", contracts())
+def test_a_contract_has_a_page_with_its_current_laws(name):
+    text = (ROOT / "docs" / f"{name}.md").read_text()
+    assert "<!-- generated: laws -->" in text
+    fresh = runpy.run_path(str(ROOT / "scripts" / "write_docs.py"))["page"](contracts()[name])
+    assert text == fresh, "run ./dev docs"
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if ">>>" in p.read_text()], ids=lambda p: p.name)
+def test_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    failed, attempted = doctest.testfile(str(page), module_relative=False)
+    assert attempted
+    assert not failed
+
+
+@each_page
+def test_links_and_law_names_exist(page):
+    text = page.read_text()
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", text)
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+    laws = {law.name for contract in contracts().values() for law in contract.laws}
+    named = re.findall(rf"(?<![\w./])(?:{'|'.join(contracts())})\.[a-z]+(?:-[a-z]+)+", text)
+    assert set(named) <= laws

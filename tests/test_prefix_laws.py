@@ -1,0 +1,63 @@
+from dataclasses import replace
+
+import pytest
+
+from cachelaw import Adapter
+from cachelaw.engines.reference.prefix import ReferencePrefix
+from cachelaw_impl.prefix import PrefixCache
+from cachelaw_oracle import search
+from cachelaw_spec.prefix import CONTRACT
+from caches.right_prefix import RIGHT, LikeSglang
+from caches.toy import PublishesAtCommit, adapter_for
+from caches.wrong_prefix import WRONG, FreesHeadFirst
+from support import hunt, subject_of
+
+
+@pytest.mark.parametrize("cache", WRONG)
+def test_a_wrong_cache_is_caught_by_its_law(cache):
+    finding, tally = hunt(adapter_for(cache), *WRONG[cache])
+    assert finding, f"found only {list(tally.findings)}"
+
+
+def test_every_law_has_a_wrong_cache():
+    caught = {law for law, _ in WRONG.values()} | {"prefix.calls-end"}  # See test_supervision.
+    assert caught == {law.name for law in CONTRACT.laws}
+
+
+def test_freeing_head_first_shows_only_in_the_order():
+    tally = search(subject_of(adapter_for(FreesHeadFirst)), effort="quick")
+    assert [law for law, _ in tally.findings] == ["prefix.follows-profile"]
+
+
+def ours_publishing_at_commit(config):
+    return ReferencePrefix(PrefixCache(config.num_blocks, config.block_size, publish="commit"))
+
+
+RIGHT_ADAPTERS = {cache.__name__: adapter_for(cache) for cache in RIGHT} | {
+    "ours": Adapter("prefix", ours_publishing_at_commit, traits=PublishesAtCommit.traits)
+}
+
+
+@pytest.mark.parametrize("name", RIGHT_ADAPTERS)
+@pytest.mark.parametrize("effort", ["quick", pytest.param("standard", marks=pytest.mark.long)])
+def test_a_right_cache_is_not_flagged(name, effort):
+    tally = search(subject_of(RIGHT_ADAPTERS[name]), effort=effort)
+    assert tally.exercised["prefix.hit-is-sound"]
+    assert tally.findings == {}
+
+
+@pytest.mark.parametrize(
+    ("trait", "law"),
+    [
+        ({"merges_duplicates": False}, "prefix.tables-are-stable"),
+        ({"decoded_visible_at": "commit"}, "prefix.hit-is-longest"),
+        ({"prompt_visible_at": "allocation"}, "prefix.hit-is-longest"),
+        ({"spare_blocks": 0}, "prefix.hit-is-longest"),
+        ({"refusal_evicts": False}, "prefix.hit-is-longest"),
+    ],
+    ids=str,
+)
+def test_a_difference_that_is_not_declared_is_caught(trait, law):
+    adapter = replace(adapter_for(LikeSglang), traits=replace(LikeSglang.traits, **trait))
+    finding, _ = hunt(adapter, law)
+    assert finding

@@ -1,0 +1,51 @@
+"""What holds for every contract."""
+
+import ast
+import sys
+
+import pytest
+
+from cachelaw.engines import load_adapters
+from cachelaw_oracle import profile_subject, search
+from cachelaw_spec import contracts
+from cachelaw_spec.frozen import FrozenMap
+from support import ROOT, subject_of
+
+PROFILES = [(name, profile) for name in contracts() for profile in contracts()[name].profiles]
+
+
+@pytest.mark.parametrize(("contract", "profile"), PROFILES)
+def test_a_profile_satisfies_the_judge(contract, profile):
+    tally = search(profile_subject(contracts()[contract], profile), effort="quick")
+    assert tally.steps
+    assert tally.findings == {}
+
+
+@pytest.mark.parametrize(
+    "adapter", load_adapters("reference"), ids=lambda a: f"{a.contract}-{a.subject}"
+)
+def test_our_cache_passes_with_every_law_exercised(adapter):
+    subject = subject_of(adapter)
+    tally = search(subject, effort="quick")
+    assert tally.findings == {}
+    assert [law.name for law in subject.contract.laws if not tally.exercised[law.name]] == []
+
+
+def test_the_spec_imports_only_the_standard_library():
+    imported = set()
+    for path in (ROOT / "spec").rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import):
+                imported |= {alias.name.partition(".")[0] for alias in node.names}
+            elif isinstance(node, ast.ImportFrom):
+                imported.add(node.module.partition(".")[0])
+    assert imported - sys.stdlib_module_names == {"cachelaw_spec"}
+
+
+def test_a_frozen_map_changes_only_by_copying():
+    original = FrozenMap({"a": 1})
+    assert original.updated({"b": 2}).without(["a"]) == {"b": 2}
+    assert hash(original) == hash(FrozenMap({"a": 1}))
+    with pytest.raises(TypeError):
+        original["b"] = 2
+    assert original == {"a": 1}
