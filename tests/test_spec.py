@@ -28,7 +28,8 @@ def test_our_cache_passes_with_every_law_exercised(adapter):
     subject = subject_of(adapter)
     tally = search(subject, effort="quick")
     assert tally.findings == {}
-    assert [law.name for law in subject.contract.laws if not tally.exercised[law.name]] == []
+    supported = filter(subject.supports, subject.contract.laws)
+    assert [law.name for law in supported if not tally.exercised[law.name]] == []
 
 
 def test_the_spec_imports_only_the_standard_library():

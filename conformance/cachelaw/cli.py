@@ -1,20 +1,31 @@
 """The `cachelaw` command."""
 
+import importlib
+import pkgutil
 import tempfile
 from typing import Any
 
 import click
 from hypothesis.configuration import set_hypothesis_home_dir
 
-from cachelaw.commands.check import check
-from cachelaw.commands.doctor import doctor
-from cachelaw.commands.laws import laws
-from cachelaw.commands.replay import replay
+from cachelaw import commands
 from cachelaw.errors import CachelawError
 from cachelaw.terminal import say
 
 
 class _Commands(click.Group):
+    """Imports a command only when it is used."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [module.name for module in pkgutil.iter_modules(commands.__path__)]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.list_commands(ctx):
+            return None
+        module = importlib.import_module(f"{commands.__name__}.{cmd_name}")
+        command: click.Command = getattr(module, cmd_name)
+        return command
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -25,7 +36,7 @@ class _Commands(click.Group):
             ctx.exit(130)  # Click's own status would be 1, which means a broken law.
 
 
-@click.group(cls=_Commands, commands=[check, replay, laws, doctor])
+@click.group(cls=_Commands)
 @click.version_option(package_name="cachelaw")
 @click.pass_context
 def main(context: click.Context) -> None:

@@ -1,1 +1,1 @@
-"""One module for each subcommand."""
+"""One module for each subcommand, which it exports under its own name."""

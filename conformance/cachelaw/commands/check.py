@@ -8,8 +8,7 @@ from typing import get_args
 
 import click
 
-from cachelaw import terminal
-from cachelaw.commands import options
+from cachelaw import options, terminal
 from cachelaw.engines import check_name
 from cachelaw.errors import EngineError, InputError
 from cachelaw.files import check_writable, write_text

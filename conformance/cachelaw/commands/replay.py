@@ -5,8 +5,7 @@ from pathlib import Path
 
 import click
 
-from cachelaw import terminal
-from cachelaw.commands import options
+from cachelaw import options, terminal
 from cachelaw.engines import check_name
 from cachelaw.errors import EngineError, InputError
 from cachelaw.histories import load_history
