@@ -1,5 +1,6 @@
 """Helpers that several test files share."""
 
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -56,4 +57,23 @@ def cachelaw(*arguments, cwd, program=(sys.executable, "-m", "cachelaw")):
     done = subprocess.run(command, cwd=cwd, capture_output=True, text=True, timeout=900)
     done.output = done.stdout + done.stderr
     assert "Traceback" not in done.output, done.output
+    return done
+
+
+def unruly(name):
+    return f"{ROOT / 'tests' / 'caches' / 'unruly.py'}:{name}"
+
+
+def check(*arguments, cwd, **options):
+    """A quick `cachelaw check`, with its JSON report as `.report` and `.results` by law."""
+    command = ("check", "--effort", "quick", "--json", "report.json", *arguments)
+    done = cachelaw(*command, cwd=cwd, **options)
+    if (cwd / "report.json").exists():
+        done.report = json.loads((cwd / "report.json").read_text())
+        done.results = {result["law"]: result for result in done.report["results"]}
+        done.findings = {
+            (result["law"], finding["cause"]): finding
+            for result in done.report["results"]
+            for finding in result["findings"]
+        }
     return done

@@ -4,6 +4,7 @@ import runpy
 
 import pytest
 
+from cachelaw.known import load_known
 from cachelaw_spec import contracts
 from support import ROOT
 
@@ -35,3 +36,16 @@ def test_links_and_law_names_exist(page):
     laws = {law.name for contract in contracts().values() for law in contract.laws}
     named = re.findall(rf"(?<![\w./])(?:{'|'.join(contracts())})\.[a-z]+(?:-[a-z]+)+", text)
     assert set(named) <= laws
+
+
+def block(page, language):
+    return re.search(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)[1]
+
+
+def test_the_documented_files_load(tmp_path):
+    history = tmp_path / "known-histories" / "lora.json"
+    history.parent.mkdir()
+    history.write_text(block("formats.md", "json"))
+    (tmp_path / "known.toml").write_text(block("commands.md", "toml"))
+    [deviation] = load_known(tmp_path / "known.toml")
+    assert len(deviation.history.steps) == 2

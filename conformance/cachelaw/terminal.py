@@ -32,7 +32,9 @@ def show_table(headers: tuple[str, ...], rows: list[tuple[str | Text, ...]]) -> 
         table.add_column(header, justify=justify, no_wrap=header != headers[-1], overflow="fold")
     for row in rows:
         table.add_row(*(cell if isinstance(cell, Text) else Text(cell) for cell in row))
-    console.print(table, width=None if console.is_terminal else 160, crop=False)
+    if not console.is_terminal:
+        console.width = 200  # A log has no edge, and a row on one line can be searched for.
+    console.print(table)
 
 
 @contextmanager

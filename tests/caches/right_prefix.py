@@ -17,13 +17,13 @@ class EvictsAtRandom(PublishesAtCommit):
 
 
 class LikeSglang(PublishesAtCommit):
-    """Merges duplicates, shows decoded blocks at release, and evicts generously."""
+    """Merges duplicates, shows decoded blocks at release, and evicts more generously still."""
 
     traits = replace(
         PublishesAtCommit.traits,
         decoded_visible_at="release",
         merges_duplicates=True,
-        spare_blocks=1,
+        spare_blocks=6,
         refusal_evicts=True,
         caller_guards_reset=True,
     )
@@ -44,7 +44,7 @@ class LikeSglang(PublishesAtCommit):
         super().leave(sequence, finished)
 
     def has_room(self, missing, hit):
-        if sum(block not in self.keys for block in self.line) < missing + 1:
+        if sum(block not in self.keys for block in self.line) < missing + self.traits.spare_blocks:
             needed = {block for block in self.keys if self.holders[block] or block in hit}
             self.keys = {block: key for block, key in self.keys.items() if block in needed}
         return super().has_room(missing, hit)

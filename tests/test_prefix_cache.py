@@ -1,0 +1,135 @@
+"""`PrefixCache` as a library. Its laws are checked in test_spec."""
+
+import gc
+import pickle
+import random
+import tracemalloc
+
+import numpy as np
+import pytest
+
+from cachelaw.engines import load_adapters
+from cachelaw_impl.prefix import MediaItem, PrefixCache, UnknownRequestError
+from cachelaw_oracle.checker import begin, perform
+from cachelaw_spec import prefix
+from support import subject_of
+
+
+def long_history(rng, config, count):
+    """Prompts of many blocks that branch off each other, in a pool that turns over many times."""
+    texts, names = [()], []
+    for number in range(count):
+        stem = rng.choice(texts[-12:])
+        stem = stem[: rng.choice((len(stem), rng.randint(0, len(stem))))]
+        more = tuple(rng.choices((1, 2), k=rng.choice((1, 1, 4, 50))))
+        texts.append((stem + more)[: config.pool_tokens // 2])
+        names.append(f"r{number}")
+        yield prefix.Admit(names[-1], prefix.Prompt(texts[-1]), rng.choice((None, None, 5, 30)))
+        yield prefix.Commit()
+        for name in names:
+            yield rng.choice((prefix.Advance(name), prefix.Extend(name, (1, 2), (1,))))
+        yield from (prefix.Preempt(rng.choice(names)), prefix.Resume(rng.choice(names)))
+        while len(names) > rng.randint(0, 5):
+            yield prefix.Abort(names.pop(rng.randrange(len(names))))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_hits_and_block_ids_follow_the_profile_in_a_large_pool(seed):
+    subject = subject_of(*load_adapters("reference", ["prefix"]))
+    config = prefix.Config(block_size=1 + seed % 2, num_blocks=150)
+    history = long_history(random.Random(seed), config, 100)
+    checker = perform(subject, begin(subject, config), history)
+    assert checker.findings == {}
+    assert checker.exercised["prefix.follows-profile"] == len(checker.steps) > 300
+
+
+@pytest.mark.parametrize(
+    ("misuse", "error", "words"),
+    [
+        (lambda c: c.release("other"), UnknownRequestError, "no request 'other'"),
+        (lambda c: c.extend("other", [1]), UnknownRequestError, "no request 'other'"),
+        (lambda c: c.resume("other"), UnknownRequestError, "no request 'other'"),
+        (lambda c: c.admit("whole", [1]), ValueError, "already been admitted"),
+        (lambda c: c.admit("waiting", [1]), ValueError, "already been admitted"),
+        (lambda c: c.admit("new", []), ValueError, "at least one token"),
+        (lambda c: c.admit("new", [1] * 17), ValueError, "17 tokens can never fit"),
+        (lambda c: c.admit("new", [1, -1]), ValueError, "token -1 at position 1"),
+        (lambda c: c.admit("new", [1, 100]), ValueError, "token 100 at position 1"),
+        (lambda c: c.admit("new", np.array([2**32 + 1])), ValueError, "token 4294967297"),
+        (lambda c: c.admit("new", np.array([1, -1], np.int32)), ValueError, "token -1"),
+        (lambda c: c.admit("new", [1.5]), TypeError, "integers"),
+        (lambda c: c.admit("new", b"text"), TypeError, "integers"),
+        (lambda c: c.admit("new", np.ones((2, 2), int)), TypeError, "a row of integers"),
+        (lambda c: c.admit("new", [1, 2, 3], chunk=0), ValueError, "chunk"),
+        (lambda c: c.admit("new", [1], salt=["s"]), TypeError, "hashable"),
+        (lambda c: c.admit("new", [1], media=[MediaItem("m", 0, 2)]), ValueError, "within"),
+        (lambda c: c.admit("new", [1], embeds=np.ones((2, 4))), ValueError, "a row for each"),
+        (lambda c: c.extend("whole", [1, 100]), ValueError, "token 100"),
+        (lambda c: c.extend("whole", [100]), ValueError, "token 100"),
+        (lambda c: c.extend("whole", []), ValueError, "at least one token"),
+        (lambda c: c.extend("whole", [1], drafts=13), ValueError, "can never fit"),
+        (lambda c: c.extend("whole", [1], drafts=-1), ValueError, "drafts"),
+        (lambda c: c.extend("chunked", [1]), ValueError, "advance it first"),
+        (lambda c: c.extend("waiting", [1]), ValueError, "is preempted"),
+        (lambda c: c.advance("whole"), ValueError, "already has a slot"),
+        (lambda c: c.resume("whole"), ValueError, "not preempted"),
+        (lambda c: c.resume("waiting", chunk=1.5), TypeError, "chunk"),
+    ],
+)
+def test_misuse_raises_and_changes_nothing(misuse, error, words):
+    cache = PrefixCache(8, 2, vocab_size=100)
+    cache.admit("waiting", [1, 2, 5, 6])
+    cache.preempt("waiting")
+    cache.admit("whole", [1, 2, 3])
+    cache.admit("chunked", [7, 8, 9], chunk=2)
+    before = pickle.dumps(cache)  # Only as a picture of the whole state.
+    with pytest.raises(error, match=words):
+        misuse(cache)
+    assert pickle.dumps(cache) == before
+
+
+@pytest.mark.parametrize("arguments", [(0,), (4, 0), (2**31,)])
+def test_a_pool_of_no_or_absurd_size_is_refused(arguments):
+    with pytest.raises(ValueError, match="must be from 1"):
+        PrefixCache(*arguments)
+
+
+def test_tokens_hit_alike_in_any_container_and_are_copied():
+    cache, tokens = PrefixCache(16, 2), np.array([1, 2, 3, 4, 5], np.int32)
+    cache.admit("first", tokens)
+    tokens[:] = 0
+    forms = ([1, 2, 3, 4, 5], range(1, 6), np.arange(2, 12, 2) // 2, np.arange(5, 0, -1)[::-1])
+    forms += (np.arange(1, 6, dtype=">u2"),)
+    assert [cache.admit(index, form).hit_tokens for index, form in enumerate(forms)] == [4] * 5
+
+
+def test_an_allocation_lists_the_new_blocks_and_cannot_be_changed():
+    cache = PrefixCache(8, 2)
+    cache.admit("first", [1, 2, 3])
+    [blocks] = cache.admit("second", [1, 2, 4, 5, 6]).blocks
+    assert (list(blocks), cache.block_table("second").tolist()) == ([3, 4], [1, 3, 4])
+    with pytest.raises((TypeError, ValueError)):
+        blocks[0] = 9
+
+
+def test_memory_follows_the_live_blocks_and_needs_no_cycle_collector():
+    """Each long prompt is evicted but for its first block, which a short one keeps alive."""
+    cache = PrefixCache(1300, 4)
+
+    def churn(numbers):
+        for number in numbers:
+            for name, length in (("long", 4000), (number, 5)):
+                cache.admit(name, np.full(length, number, np.int32))
+            cache.release("long")
+
+    gc.disable()
+    tracemalloc.start()
+    try:
+        churn(range(10))
+        before = tracemalloc.get_traced_memory()[0]
+        churn(range(10, 110))
+        grown = tracemalloc.get_traced_memory()[0] - before
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+    assert grown < 100 * 4000  # Keeping each prompt's tokens would take four times that.

@@ -1,0 +1,59 @@
+"""The real vLLM. `./dev engine vllm RELEASE` builds what a test needs."""
+
+import json
+import subprocess
+
+import pytest
+
+from support import ROOT, cachelaw, check
+
+pytestmark = pytest.mark.engine
+SOUND = "prefix.hit-is-sound"
+
+
+def program(release, name="cachelaw"):
+    path = ROOT / ".engines" / f"vllm-{release}" / "bin" / name
+    if not path.exists():
+        pytest.skip(f"run ./dev engine vllm {release}")
+    return [path]
+
+
+def check_vllm(release, folder, *flags):
+    flags = ("--contract", "prefix", "--effort", "standard", *flags)
+    return check("vllm", *flags, cwd=folder, program=program(release))
+
+
+@pytest.mark.parametrize(
+    "seed", [0, *(pytest.param(seed, marks=pytest.mark.long) for seed in range(1, 10))]
+)
+def test_the_current_release_passes_with_every_law_exercised(tmp_path, seed):
+    done = check_vllm("0.35.0", tmp_path, "--seed", seed)
+    assert done.returncode == 0
+    assert {(each["version"], each["verdict"]) for each in done.report["results"]} == {
+        ("0.35.0", "pass")
+    }
+
+
+@pytest.mark.parametrize(
+    ("buggy", "fixed", "causes"),
+    [
+        ("0.18.1", "0.19.0", ["differs in media position"]),
+        ("0.30.0", "0.31.0", ["differs in lora", "differs in lora, salt"]),
+    ],
+)
+def test_a_public_bug_is_found_and_its_history_passes_once_fixed(tmp_path, buggy, fixed, causes):
+    later, done = program(fixed), check_vllm(buggy, tmp_path)
+    assert done.returncode == 1
+    for cause in causes:
+        history = done.findings[SOUND, cause]["history"]
+        assert len(history["steps"]) <= 8
+        (tmp_path / "found.json").write_text(json.dumps(history))
+        assert cachelaw("replay", "found.json", "vllm", cwd=tmp_path, program=later).returncode == 0
+
+
+@pytest.mark.parametrize(("release", "wrong"), [("0.18.1", 8), ("0.30.0", 4), ("0.35.0", 0)])
+def test_the_findings_show_without_cachelaw(release, wrong):
+    script = ROOT / "examples" / "findings" / "vllm_prefix_keys.py"
+    done = subprocess.run([*program(release, "python"), script], capture_output=True, text=True)
+    assert (done.returncode, done.stdout.count("WRONG")) == (0, wrong)
+    assert "ok    control" in done.stdout
