@@ -1,7 +1,9 @@
 """The `cachelaw` command."""
 
 import importlib
+import io
 import pkgutil
+import sys
 import tempfile
 from typing import Any
 
@@ -49,5 +51,7 @@ def main(context: click.Context) -> None:
       2  wrong usage or unreadable input
       3  an engine could not be loaded or driven, or a safety law was never exercised
     """
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # The locale may be plain ASCII.
     # Hypothesis would otherwise leave a folder in the working directory.
     set_hypothesis_home_dir(context.with_resource(tempfile.TemporaryDirectory()))

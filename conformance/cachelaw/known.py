@@ -49,7 +49,8 @@ class Deviation:
         """A version that cannot be parsed is covered only by an entry without a range."""
         entry, version = self.entry, _parsed(loaded.version)
         where = (entry.engine, self.history.contract, entry.subject)
-        if where != (loaded.engine, loaded.subject.contract.name, loaded.name):
+        actual = (loaded.engine, loaded.subject.contract.name, loaded.name)
+        if [name.strip().lower() for name in where] != [name.lower() for name in actual]:
             return False
         versions = SpecifierSet(entry.versions)
         return not versions or (bool(version) and versions.contains(loaded.version, True))
@@ -74,12 +75,16 @@ def load_known(path: Path) -> list[Deviation]:
 
 
 def _load_entry(entry: Entry, folder: Path) -> Deviation:
+    # Pasted from a page, a cause may have other spaces. It would then seem to be fixed.
+    entry = msgspec.structs.replace(
+        entry, law=entry.law.strip().lower(), cause=" ".join(entry.cause.split())
+    )
     try:
         SpecifierSet(entry.versions)
     except InvalidSpecifier:
         raise InputError(f"{entry.versions!r} is not a range such as '>=0.11,<0.31'") from None
-    if not entry.reason.strip():
-        raise InputError("the reason is empty")
+    if not entry.reason.strip() or not entry.cause:
+        raise InputError(f"the {'reason' if entry.cause else 'cause'} is empty")
     history, _ = load_history(folder / entry.history.replace("\\", "/"))
     if entry.law not in (law.name for law in contracts()[history.contract].laws):
         raise InputError(f"{history.contract}, the contract of its history, has no {entry.law!r}")
