@@ -101,3 +101,8 @@ def trait(default: Value, meaning: str, duty: str | None = None) -> Value:
 def operation_name(kind: type) -> str:
     """The name of an operation on the wire, in a history and as an adapter's method."""
     return re.sub(r"(?<!^)(?=[A-Z])", "_", kind.__name__).lower()
+
+
+def is_offered(kind: type, traits: Any) -> bool:
+    """Whether a cache has an operation. An optional one names its trait in `needs`."""
+    return not hasattr(kind, "needs") or bool(getattr(traits, kind.needs))

@@ -10,7 +10,7 @@ from cachelaw.adapter import Adapter
 from cachelaw.wire import messages
 from cachelaw.wire.blame import explain, raised_by_engine
 from cachelaw_spec import Contract, contracts
-from cachelaw_spec.contract import operation_name
+from cachelaw_spec.contract import is_offered, operation_name
 
 _CALLS: msgspec.json.Decoder[messages.Call] = msgspec.json.Decoder(messages.Call)
 
@@ -47,7 +47,8 @@ class Server:
             self._cache = self._adapters[call.contract, call.subject].open(config)
         except (Exception, SystemExit) as error:
             return messages.Error(f"opening a cache with {config} failed with {explain(error)}")
-        names = map(operation_name, contract.operations)
+        traits = self._adapters[call.contract, call.subject].traits
+        names = [operation_name(kind) for kind in contract.operations if is_offered(kind, traits)]
         if missing := [name for name in names if not callable(getattr(self._cache, name, None))]:
             return messages.Error(f"the adapter has no method for {', '.join(missing)}")
         return messages.Opened()
