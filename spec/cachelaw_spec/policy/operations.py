@@ -1,44 +1,105 @@
 """What a caller asks of a policy, and what it sees in return."""
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass, field
+
+from cachelaw_spec.contract import trait
 
 
 @dataclass(frozen=True)
 class Config:
-    """Room for `capacity` keys."""
+    """Room for keys whose sizes sum to `capacity`."""
 
     capacity: int
+    min_age_ticks: int = 0
+    """A key is young for this long after an access, by the latest `time` that any access gave."""
 
     def __post_init__(self) -> None:
-        if self.capacity < 1:
-            raise ValueError("capacity is at least 1")
+        if self.capacity < 1 or self.min_age_ticks < 0:
+            raise ValueError("capacity is at least 1, and min_age_ticks at least 0")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Traits:
-    """Policies differ only in their order, which a profile states."""
+    """What a cache can do. The defaults need only `access`, `remove` and `evict`."""
+
+    removes: bool = trait(True, "It has `remove`.")
+    evicts_on_demand: bool = trait(True, "It has `evict`.")
+    pins: bool = trait(False, "It has `pin` and `unpin`.")
+    sizes: bool = trait(False, "It takes keys of any `size`, and reports the space `used`.")
+    values: bool = trait(False, "It reports the stored `value` of a hit or of a victim.")
+    min_age: bool = trait(False, "It honours the configuration's `min_age_ticks`.")
+    by_time: bool = trait(
+        False, "It evicts by `time` and `tokens`, if keys arrive in order of time. Ties are free."
+    )
+    by_time_in_any_order: bool = trait(False, "It does so in whatever order they arrive.")
+
+    @property
+    def names_keys(self) -> bool:
+        """Whether there is an operation that takes a key and does not store it."""
+        return self.removes or self.pins
 
 
 @dataclass(frozen=True)
 class Access:
-    """Use a key. If it is absent, store it, evicting another if there is no room."""
+    """Use a key. If it is absent and can fit, store it, evicting others until there is room.
+
+    A hit keeps the size, value and tokens that the key was stored with. From `time` on, the fields
+    are hints, which a policy that does not go by them ignores.
+    """
 
     key: str
+    _: KW_ONLY
+    size: int = 1
+    value: int = 0
+    time: int = 0
+    """When the key was used. It may lie before that of an earlier access."""
+    tokens: int = 0
+    """The length of the prefix that ends in this block."""
+    priority: int | None = None
+    lasts: int | None = None
+    """For how many ticks the priority holds. None is for ever."""
+    next_use: int | None = None
+    """When the key will be used again. None is never."""
+
+    def __post_init__(self) -> None:
+        if self.size < 1 or self.time < 0:
+            raise ValueError("size is at least 1, and time at least 0")
+        if self.lasts is not None and (self.priority is None or self.lasts < 1):
+            raise ValueError("lasts is at least 1, and comes with a priority")
 
 
 @dataclass(frozen=True)
 class Remove:
-    """Drop a key if it is there."""
+    """Drop a key if it is there. It must not be pinned."""
 
     key: str
+    needs = "removes"
 
 
 @dataclass(frozen=True)
 class Evict:
-    """Drop the key that the policy values least, if there is any."""
+    """Drop the key that the policy values least, among those neither pinned nor young."""
+
+    needs = "evicts_on_demand"
 
 
-Operation = Access | Remove | Evict
+@dataclass(frozen=True)
+class Pin:
+    """If the key is there, keep it until it is unpinned. It must not be pinned already."""
+
+    key: str
+    needs = "pins"
+
+
+@dataclass(frozen=True)
+class Unpin:
+    """Let a pinned key be evicted again. The key must be pinned, or absent."""
+
+    key: str
+    needs = "pins"
+
+
+Operation = Access | Remove | Evict | Pin | Unpin
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,6 +107,10 @@ class Outcome:
     """The cache after an operation."""
 
     hit: bool = False
-    """For `Access` and `Remove`: the key was there."""
+    """The operation's key was there."""
     resident: frozenset[str]
     """The keys now cached. Listing them must not count as a use."""
+    used: int | None = field(default=None, metadata={"optional": True})
+    """The space in use, by the cache's own count."""
+    value: int | None = field(default=None, metadata={"optional": True})
+    """What was stored with the key that `Access` hit, or that `Evict` dropped."""

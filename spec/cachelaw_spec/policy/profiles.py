@@ -1,29 +1,50 @@
-"""One model for each policy."""
+"""One model for each policy. Its docstring states its choices."""
 
-from dataclasses import dataclass
+from dataclasses import replace
 
 from cachelaw_spec.contract import Profile
-from cachelaw_spec.policy.operations import Access, Config, Evict, Operation, Outcome, Traits
+from cachelaw_spec.policy.arc import Arc
+from cachelaw_spec.policy.operations import Config, Traits
+from cachelaw_spec.policy.order import Model, Order, step
+from cachelaw_spec.policy.several_queues import S3Fifo, Sieve, Slru
+from cachelaw_spec.policy.single_queue import (
+    Belady,
+    Clock,
+    DeepestLru,
+    Fifo,
+    Lfu,
+    Lru,
+    Mru,
+    Priority,
+)
+from cachelaw_spec.policy.state import Contents
+from cachelaw_spec.policy.variants import FrontScan, LruByRelease, VllmArc
+
+_TRAITS = Traits(pins=True, sizes=True, values=True, min_age=True)
 
 
-@dataclass(frozen=True)
-class Lru:
-    config: Config
-    keys: tuple[str, ...] = ()
-    """The least recently used first."""
+def _profile(order: type[Order], **traits: bool) -> Profile:
+    def start(config: Config) -> Model:
+        return Model(Contents(config), order(config.capacity))
 
-
-def step_lru(lru: Lru, operation: Operation) -> tuple[Lru, Outcome]:
-    if isinstance(operation, Evict):
-        hit, keys = False, lru.keys[1:]
-    else:
-        hit = operation.key in lru.keys
-        keys = tuple(key for key in lru.keys if key != operation.key)
-        if isinstance(operation, Access):
-            keys = (*keys, operation.key)[-lru.config.capacity :]
-    return Lru(lru.config, keys), Outcome(hit=hit, resident=frozenset(keys))
+    summary = " ".join((order.__doc__ or "").split())
+    return Profile(summary, replace(_TRAITS, **traits), start, step)
 
 
 PROFILES = {
-    "lru": Profile("The key whose last access is oldest goes first.", Traits(), Lru, step_lru),
+    "lru": _profile(Lru),
+    "fifo": _profile(Fifo),
+    "mru": _profile(Mru),
+    "lfu": _profile(Lfu),
+    "clock": _profile(Clock),
+    "sieve": _profile(Sieve),
+    "s3-fifo": _profile(S3Fifo),
+    "arc": _profile(Arc),
+    "slru": _profile(Slru),
+    "priority": _profile(Priority),
+    "deepest-lru": _profile(DeepestLru, by_time=True, by_time_in_any_order=True),
+    "belady": _profile(Belady),
+    "front-scan": _profile(FrontScan, by_time=True),
+    "lru-by-release": _profile(LruByRelease),
+    "vllm-arc": _profile(VllmArc),
 }
