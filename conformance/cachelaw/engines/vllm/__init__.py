@@ -1,11 +1,12 @@
 """vLLM, releases 0.11.0 to 0.35.0, on a CPU and without a model."""
 
-import importlib
+import importlib.util
 import os
 
 # Before vLLM is imported: a test run must not report usage.
 os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
 os.environ.setdefault("DO_NOT_TRACK", "1")
 
-# Before torch is, so that a missing vLLM is reported as that.
-importlib.import_module("vllm")
+# Looked for and not imported: of a release before 0.11, only the block evictor loads on a CPU.
+if importlib.util.find_spec("vllm") is None:
+    raise ModuleNotFoundError("No module named 'vllm'", name="vllm")
