@@ -17,6 +17,7 @@ def check_subject(
     effort: Effort,
     deviations: Iterable[Deviation],
     show_progress: Callable[[Tally], None],
+    subjects: int = 1,
 ) -> SubjectRun:
     run = SubjectRun(loaded)
 
@@ -33,7 +34,9 @@ def check_subject(
             else:
                 run.fixed.append(deviation.entry)
         given = list(run.tally.findings.values())
-        run.tally = search(loaded.subject, seed, effort, watch=watch, given=given)
+        run.tally = search(
+            loaded.subject, seed, effort, watch=watch, given=given, subjects=subjects
+        )
     except EngineError as error:
         run.error = str(error)
     return run

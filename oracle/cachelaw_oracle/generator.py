@@ -39,10 +39,14 @@ class Generator:
     disturbs."""
     simplify: Callable[[Any, Operations], Iterable[tuple[Any, Operations]]] = lambda _c, _o: ()
     """Simpler configurations and operations that the shrinker cannot reach field by field."""
+    subjects_at_full_effort: int | None = None
+    """If an engine has more subjects than this, they share the histories of this many."""
 
-    def histories(self, effort: Effort) -> int:
+    def histories(self, effort: Effort, subjects: int = 1) -> int:
+        """How many each of an engine's subjects gets."""
         shares: Mapping[Effort, float] = {"quick": 0.1, "standard": 1, "deep": 20}
-        return round(self.standard_histories * shares[effort])
+        part = min(1, (self.subjects_at_full_effort or subjects) / subjects)
+        return round(self.standard_histories * shares[effort] * part)
 
 
 def generator_for(contract: Contract) -> Generator:

@@ -47,13 +47,14 @@ def search(
     watch: Callable[[Tally], bool | None] = lambda _tally: None,
     given: Iterable[Finding] = (),
     shrinks: bool = True,
+    subjects: int = 1,
 ) -> Tally:
     """Test a subject, and shrink what is found.
 
     `watch` is called after each history, and ends the search by returning True. `given` findings
-    are taken as already found and shrunk.
+    are taken as already found and shrunk. `subjects` is how many the engine has for this contract.
     """
-    run = _Search(subject, generator_for(subject.contract).histories(effort), watch)
+    run = _Search(subject, generator_for(subject.contract).histories(effort, subjects), watch)
     for finding in given:
         run.accept(finding)
     run.generate(seed)

@@ -88,7 +88,8 @@ def check(
                 if not subjects:
                     terminal.say(f"{engine} has no adapter for {' or '.join(wanted)}", stderr=True)
                 for loaded in subjects:
-                    report.runs.append(_run(loaded, report, deviations))
+                    peers = sum(s.subject.contract is loaded.subject.contract for s in subjects)
+                    report.runs.append(_run(loaded, peers, report, deviations))
                     _show(report.runs[-1], engine, seed, save)
         except EngineError as error:
             report.unloaded[engine] = str(error)
@@ -106,10 +107,12 @@ def check(
     sys.exit(report.exit_status)
 
 
-def _run(loaded: LoadedSubject, report: Report, deviations: list[Deviation]) -> SubjectRun:
-    histories = generator_for(loaded.subject.contract).histories(report.effort)
+def _run(
+    loaded: LoadedSubject, peers: int, report: Report, deviations: list[Deviation]
+) -> SubjectRun:
+    histories = generator_for(loaded.subject.contract).histories(report.effort, peers)
     with terminal.progress_bar(str(loaded), histories) as show_progress:
-        return check_subject(loaded, report.seed, report.effort, deviations, show_progress)
+        return check_subject(loaded, report.seed, report.effort, deviations, show_progress, peers)
 
 
 def _show(run: SubjectRun, engine: str, seed: int, folder: Path) -> None:
