@@ -4,6 +4,7 @@ import importlib.util
 import json
 import re
 import shlex
+import subprocess
 import sys
 from dataclasses import replace
 
@@ -11,9 +12,11 @@ import pytest
 
 from cachelaw.report import Report, SubjectRun
 from cachelaw.wire.client import LoadedSubject
-from cachelaw_oracle import Finding, History, Tally, profile_subject
+from cachelaw_oracle import Finding, History, Tally, profile_subject, search
 from cachelaw_spec import Violation, contracts
-from support import ROOT, cachelaw, check, unruly
+from caches.toy import adapter_for
+from caches.wrong_prefix import LoraKeyedByName
+from support import ROOT, cachelaw, check, subject_of, unruly
 
 
 def test_ours_passes_without_torch_and_leaves_nothing_behind(tmp_path, monkeypatch):
@@ -37,7 +40,10 @@ def test_the_example_adapter_is_short_and_passes(tmp_path):
     done = check(f"{path}:adapter", cwd=tmp_path)
     assert done.returncode == 0
     unsupported = {law for law, result in done.results.items() if result["verdict"] != "pass"}
-    assert unsupported == {"prefix.drafts-stay-private", "prefix.follows-profile"}
+    needing_more = {
+        law.name for law in contracts()["prefix"].laws if law.needs not in (None, "salt")
+    }
+    assert unsupported == needing_more | {"prefix.follows-profile"}
 
 
 def test_two_faults_are_two_short_findings_with_a_command_that_replays(tmp_path):
@@ -49,7 +55,7 @@ def test_two_faults_are_two_short_findings_with_a_command_that_replays(tmp_path)
     assert "A reused slot holds KV computed from the same tokens" in done.stdout
     assert "observed: block 1 holds r1's KV" in done.stdout
 
-    command = shlex.split(re.search(r"replay: cachelaw (.*)", done.stdout)[1])
+    command = shlex.split(re.search(r"replay: .* -m cachelaw (.*)", done.stdout)[1])
     assert cachelaw(*command, cwd=tmp_path).returncode == 1
     assert cachelaw(*command[:2], cwd=tmp_path).returncode == 0  # On the reference.
 
@@ -57,6 +63,30 @@ def test_two_faults_are_two_short_findings_with_a_command_that_replays(tmp_path)
     (tmp_path / "from-report.json").write_text(json.dumps(history))
     replayed = cachelaw("replay", "from-report.json", unruly("two_faults"), cwd=tmp_path)
     assert f"FAIL {law}: differs in lora" in replayed.stdout
+
+
+def test_an_alias_is_reported_beside_the_faults_of_its_two_parts():
+    class ThreeFaults(LoraKeyedByName):
+        """Ignores salts, unless one can pass for an adapter's name."""
+
+        profile = None
+
+        def extras(self, sequence, start, end):
+            lora, salt, *rest = super().extras(sequence, start, end)
+            return (lora or (salt if salt in ("a", "b") else None), *rest)
+
+    tally = search(subject_of(adapter_for(ThreeFaults)), effort="quick")
+    causes = {cause for law, cause in tally.findings if law != "prefix.hit-is-longest"}
+    assert causes == {"differs in lora", "differs in salt", "differs in lora, salt"}
+
+
+def test_a_closed_pipe_changes_neither_the_report_nor_the_status(tmp_path):
+    command = [sys.executable, "-m", "cachelaw", "check", unruly("lru"), "--effort", "quick"]
+    with subprocess.Popen(
+        [*command, "--json", "r.json"], cwd=tmp_path, stdout=subprocess.PIPE
+    ) as run:
+        run.stdout.close()
+    assert (run.returncode, (tmp_path / "r.json").exists()) == (0, True)
 
 
 def test_a_seed_repeats_a_run_in_a_child_or_in_process(tmp_path, monkeypatch):
@@ -83,6 +113,7 @@ def test_an_engine_that_is_not_installed_does_not_stop_the_others(tmp_path):
         (["check", "--contract", "prefx"], 2, "'prefx' is not one of"),
         (["check", "--json", "."], 2, "it is a directory"),
         (["check", "--known", "absent.toml"], 2, "cannot read absent.toml"),
+        (["check", "--json", "k.toml", "--known", "k.toml"], 2, "would overwrite the known"),
         (["check", "absent.py:adapter"], 3, "there is no file absent.py"),
         (["check", "cachetools", "--contract", "prefix"], 3, "no adapter for prefix"),
         (["laws", "prefix.hit-is-sond"], 2, "did you mean prefix.hit-is-sound?"),

@@ -86,3 +86,10 @@ def test_a_bad_file_is_refused_with_the_cause(folder, old, new, words):
     path.write_text(path.read_text().replace(old, new))
     with pytest.raises(InputError, match=words):
         load_known(path)
+
+
+def test_an_entry_whose_history_cannot_run_is_not_called_fixed(folder):
+    path = folder / "lora.json"
+    path.write_text(path.read_text().replace('"request": "r2"', '"request": "r1"'))
+    done = check(unruly("lora_fault"), "--known", "known.toml", cwd=folder)
+    assert (done.returncode, "step 2 is not valid" in done.stderr) == (2, True)

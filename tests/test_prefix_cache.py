@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from cachelaw.engines import load_adapters
+from cachelaw.objects import count_new_objects
 from cachelaw_impl.prefix import MediaItem, PrefixCache, UnknownRequestError
 from cachelaw_oracle.checker import begin, perform
 from cachelaw_spec import prefix
@@ -28,6 +29,7 @@ def long_history(rng, config, count):
         yield prefix.Commit()
         for name in names:
             yield rng.choice((prefix.Advance(name), prefix.Extend(name, (1, 2), (1,))))
+            yield from (prefix.Commit(), prefix.Extend(name, (1,)))
         yield from (prefix.Preempt(rng.choice(names)), prefix.Resume(rng.choice(names)))
         while len(names) > rng.randint(0, 5):
             yield prefix.Abort(names.pop(rng.randrange(len(names))))
@@ -61,7 +63,7 @@ def test_hits_and_block_ids_follow_the_profile_in_a_large_pool(seed):
         (lambda c: c.admit("new", b"text"), TypeError, "integers"),
         (lambda c: c.admit("new", np.ones((2, 2), int)), TypeError, "a row of integers"),
         (lambda c: c.admit("new", [1, 2, 3], chunk=0), ValueError, "chunk"),
-        (lambda c: c.admit("new", [1], salt=["s"]), TypeError, "hashable"),
+        (lambda c: c.admit("new", [1], salt=1), TypeError, "salt must be a string"),
         (lambda c: c.admit("new", [1], media=[MediaItem("m", 0, 2)]), ValueError, "within"),
         (lambda c: c.admit("new", [1], embeds=np.ones((2, 4))), ValueError, "a row for each"),
         (lambda c: c.extend("whole", [1, 100]), ValueError, "token 100"),
@@ -71,6 +73,16 @@ def test_hits_and_block_ids_follow_the_profile_in_a_large_pool(seed):
         (lambda c: c.extend("whole", [1], drafts=-1), ValueError, "drafts"),
         (lambda c: c.extend("chunked", [1]), ValueError, "advance it first"),
         (lambda c: c.extend("waiting", [1]), ValueError, "is preempted"),
+        (lambda c: c.append("whole", 100), ValueError, "token 100"),
+        (lambda c: c.append("whole", -1), ValueError, "token -1"),
+        (lambda c: c.append("whole", "1"), TypeError, "integers"),
+        (lambda c: c.append("chunked", 1), ValueError, "advance it first"),
+        (lambda c: c.append("other", 1), UnknownRequestError, "no request 'other'"),
+        (lambda c: c.append_batch(["whole", "other"], [1, 1]), UnknownRequestError, "'other'"),
+        (lambda c: c.append_batch(["whole", "chunked"], [1, 1]), ValueError, "advance it first"),
+        (lambda c: c.append_batch(["whole", "whole"], [1, 1]), ValueError, "each request once"),
+        (lambda c: c.append_batch(["whole"], [1, 1]), ValueError, "one token for each"),
+        (lambda c: c.append_batch(["whole"], [100]), ValueError, "token 100"),
         (lambda c: c.advance("whole"), ValueError, "already has a slot"),
         (lambda c: c.resume("whole"), ValueError, "not preempted"),
         (lambda c: c.resume("waiting", chunk=1.5), TypeError, "chunk"),
@@ -103,13 +115,65 @@ def test_tokens_hit_alike_in_any_container_and_are_copied():
     assert [cache.admit(index, form).hit_tokens for index, form in enumerate(forms)] == [4] * 5
 
 
-def test_an_allocation_lists_the_new_blocks_and_cannot_be_changed():
+def test_allocations_are_immutable_and_join():
     cache = PrefixCache(8, 2)
     cache.admit("first", [1, 2, 3])
-    [blocks] = cache.admit("second", [1, 2, 4, 5, 6]).blocks
-    assert (list(blocks), cache.block_table("second").tolist()) == ([3, 4], [1, 3, 4])
-    with pytest.raises((TypeError, ValueError)):
-        blocks[0] = 9
+    admitted = cache.admit("second", [1, 2, 4, 5, 6])
+    joined = admitted + cache.append("second", 7) + cache.append("second", 8)
+    assert (admitted.blocks, joined.blocks, joined.hit_tokens) == (((3, 4),), ((3, 4, 5),), 2)
+    assert cache.block_table("second").tolist() == [1, 3, 4, 5]
+    with pytest.raises(AttributeError):
+        admitted.blocks = ()
+
+
+def test_a_call_that_adds_no_block_shares_its_result_and_makes_no_object():
+    """Also when it fills a block that starts the tree, is a duplicate, or opens a branch."""
+    cache, results = PrefixCache(16, 4), []
+    for name, last in enumerate((1, 1, 2)):
+        cache.admit(name, [1, 1])
+        for token in (1, 1, 1, 1, 1, last):
+            allocation, objects = count_new_objects(cache.append, name, token)
+            if not allocation.blocks[0]:
+                results.append((id(allocation), objects))
+    assert results == [(results[0][0], 0)] * 15
+
+
+@pytest.mark.parametrize("size", [1, 2, 5])
+@pytest.mark.parametrize("publish", ["allocation", "commit"])
+def test_a_batched_step_equals_a_call_for_each_token(size, publish):
+    rng = random.Random(size)
+    caches = one_by_one, batched = [PrefixCache(90, size, publish=publish) for _ in range(2)]
+    running, refusals = [], 0
+    for step in range(400):
+        prompt, drafts = rng.choices((1, 2), k=rng.randint(1, 9)), rng.choice((0, 0, 7))
+        [admitted] = {cache.admit(step, prompt) for cache in caches}
+        if admitted and all([cache.extend(step, [1], drafts=drafts) for cache in caches]):  # noqa: C419
+            running.append(step)
+        elif admitted:
+            for cache in caches:
+                cache.release(step)
+        tokens = rng.choices((1, 2), k=len(running))
+        while (grown := batched.append_batch(running, tokens[: len(running)])) is None:
+            refusals, leaving = refusals + 1, running.pop(0)
+            for cache in caches:
+                cache.release(leaving)
+        singly = {
+            name: one_by_one.append(name, t) for name, t in zip(running, tokens, strict=False)
+        }
+        assert grown == {name: each for name, each in singly.items() if each.blocks[0]}
+        for cache in caches:
+            cache.commit()
+    assert refusals
+
+
+def test_a_conversation_that_always_leaves_its_last_answer_keeps_a_shallow_tree():
+    cache, text = PrefixCache(3000, 2), []
+    for turn in range(300):
+        text += [turn, turn]
+        assert cache.admit(turn, [*text, 9999, 9999, 0]).hit_tokens == 2 * turn
+        cache.release(turn)
+    assert max(cache._tree._runs.depth) < 6
+    assert cache.admit("old answer", [*text[:200], 9999, 9999, 0]).hit_tokens == 202
 
 
 def test_memory_follows_the_live_blocks_and_needs_no_cycle_collector():

@@ -1,13 +1,15 @@
 from dataclasses import replace
+from functools import partial
 
 import pytest
 
 from cachelaw import Adapter
+from cachelaw.engines import load_adapters
 from cachelaw.engines.reference.prefix import ReferencePrefix
-from cachelaw_impl.prefix import PrefixCache
 from cachelaw_oracle import search
 from cachelaw_spec.prefix import CONTRACT
 from caches.right_prefix import RIGHT, LikeSglang
+from caches.spoilt_prefix import SPOILT
 from caches.toy import PublishesAtCommit, adapter_for
 from caches.wrong_prefix import WRONG, FreesHeadFirst
 from support import hunt, subject_of
@@ -19,8 +21,16 @@ def test_a_wrong_cache_is_caught_by_its_law(cache):
     assert finding, f"found only {list(tally.findings)}"
 
 
+@pytest.mark.parametrize("adapter", SPOILT, ids=lambda adapter: adapter.open.__name__)
+def test_a_fault_put_into_our_cache_is_caught_by_its_law(adapter):
+    finding, tally = hunt(adapter, *SPOILT[adapter])
+    assert finding, f"found only {list(tally.findings)}"
+
+
 def test_every_law_has_a_wrong_cache():
-    caught = {law for law, _ in WRONG.values()} | {"prefix.calls-end"}  # See test_supervision.
+    caught = {law for law, _ in (WRONG | SPOILT).values()} | {
+        "prefix.calls-end"
+    }  # See test_supervision.
     assert caught == {law.name for law in CONTRACT.laws}
 
 
@@ -29,12 +39,11 @@ def test_freeing_head_first_shows_only_in_the_order():
     assert [law for law, _ in tally.findings] == ["prefix.follows-profile"]
 
 
-def ours_publishing_at_commit(config):
-    return ReferencePrefix(PrefixCache(config.num_blocks, config.block_size, publish="commit"))
-
-
 RIGHT_ADAPTERS = {cache.__name__: adapter_for(cache) for cache in RIGHT} | {
-    "ours": Adapter("prefix", ours_publishing_at_commit, traits=PublishesAtCommit.traits)
+    "ours with tensors": load_adapters("reference_torch")[0],
+    "ours": Adapter(
+        "prefix", partial(ReferencePrefix, publish="commit"), traits=PublishesAtCommit.traits
+    ),
 }
 
 

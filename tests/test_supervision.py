@@ -50,6 +50,7 @@ def test_an_engines_exception_is_a_finding_whatever_it_prints(tmp_path, flags):
     done = check(unruly("raises"), *flags, cwd=tmp_path)
     assert list(done.findings) == [("policy.calls-succeed", "remove raised KeyError")]
     assert "[bold]engine" in done.stdout
+    assert ", at `raise KeyError(" in done.stdout
     assert "\x1b" not in done.stdout
 
 
@@ -103,7 +104,9 @@ def is_running(pid):
     return bool(state.strip()) and "Z" not in state
 
 
-@pytest.mark.parametrize(("ending", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
+@pytest.mark.parametrize(
+    ("ending", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -9)]
+)
 def test_no_process_outlives_the_command(tmp_path, ending, status):
     command = [sys.executable, "-m", "cachelaw", "check", unruly("spins"), "--timeout", "100"]
     with subprocess.Popen(
@@ -118,3 +121,4 @@ def test_no_process_outlives_the_command(tmp_path, ending, status):
         process.send_signal(ending)
         assert process.wait() == status
     wait_until(lambda: not any(map(is_running, pids)))
+    assert status < 0 or [path.name for path in tmp_path.iterdir()] == ["pids"]

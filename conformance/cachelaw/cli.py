@@ -3,6 +3,7 @@
 import importlib
 import io
 import pkgutil
+import signal
 import sys
 import tempfile
 from typing import Any
@@ -34,8 +35,12 @@ class _Commands(click.Group):
         except CachelawError as error:
             say(f"error: {error}", "red", stderr=True)
             ctx.exit(error.exit_status)
-        except KeyboardInterrupt:
-            ctx.exit(130)  # Click's own status would be 1, which means a broken law.
+        except KeyboardInterrupt as interrupt:  # Click's own status would be 1: a broken law.
+            ctx.exit(128 + (interrupt.args or [signal.SIGINT])[0])
+
+
+def _interrupt(number: int, _frame: object) -> None:
+    raise KeyboardInterrupt(number)
 
 
 @click.group(cls=_Commands)
@@ -53,5 +58,8 @@ def main(context: click.Context) -> None:
     """
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # The locale may be plain ASCII.
+    for ending in (signal.SIGTERM, signal.SIGHUP):  # Unwind, so that the engine is stopped too.
+        if signal.getsignal(ending) == signal.SIG_DFL:
+            signal.signal(ending, _interrupt)
     # Hypothesis would otherwise leave a folder in the working directory.
     set_hypothesis_home_dir(context.with_resource(tempfile.TemporaryDirectory()))

@@ -92,6 +92,8 @@ def write_bytes(path: Path, data: bytes) -> None:
 
 def check_writable(path: Path) -> None:
     """Refuse before a long run what could not be written after it."""
+    if str(path) == "-":
+        raise InputError("standard output carries the table; name a file")
     if path.is_dir():
         raise InputError(f"cannot write {path}: it is a directory")
     if not path.exists():

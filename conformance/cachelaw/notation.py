@@ -27,7 +27,7 @@ def show_operation(operation: Any) -> str:
 def show_observation(observation: Any) -> str:
     match observation:
         case Raised(exception, message):
-            return f"raised {exception}: {message}"
+            return f"raised {exception}: {message}".removesuffix(": ")
         case Crashed(how):
             return how
         case Hung():
@@ -36,12 +36,12 @@ def show_observation(observation: Any) -> str:
 
 
 def show_fields(value: Any) -> str:
-    """The fields that are not at their default."""
+    """The fields that are not at their default, measurements aside."""
     pairs = [(field, getattr(value, field.name)) for field in fields(value)]
     return " ".join(
         field.name if item is True else f"{field.name}={_show(item)}"
         for field, item in pairs
-        if item != field.default
+        if item != field.default and field.compare
     )
 
 

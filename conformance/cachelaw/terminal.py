@@ -1,5 +1,6 @@
 """What the terminal shows of a check. Text from engines and files is never read as markup."""
 
+import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -18,15 +19,21 @@ from cachelaw_spec import Violation
 _VERDICT_STYLES = {"pass": "green", "fail": "bold red", "error": "bold red", "unsupported": "dim"}
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """The reader has gone, as `head` does. The reports and the exit status are still wanted."""
+        os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
+
+
 def say(text: str = "", style: str = "", *, stderr: bool = False) -> None:
     """Print one line unwrapped, so that a command can be copied, and with no control characters."""
     plain = re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", lambda m: ascii(m[0])[1:-1], text)
-    Console(stderr=stderr).print(Text(plain, style), soft_wrap=True)
+    _Console(stderr=stderr).print(Text(plain, style), soft_wrap=True)
 
 
 def show_table(headers: tuple[str, ...], rows: list[tuple[str | Text, ...]]) -> None:
     """The last column wraps. The others are never cut."""
-    table, console = Table(box=None, pad_edge=False), Console()
+    table, console = Table(box=None, pad_edge=False), _Console()
     for header in headers:
         justify: JustifyMethod = "right" if header == "exercised" else "left"
         table.add_column(header, justify=justify, no_wrap=header != headers[-1], overflow="fold")
@@ -40,7 +47,7 @@ def show_table(headers: tuple[str, ...], rows: list[tuple[str | Text, ...]]) -> 
 @contextmanager
 def progress_bar(title: str, histories: int) -> Iterator[Callable[[Tally], None]]:
     """A bar on a terminal, and one line in a log."""
-    console = Console(stderr=True)
+    console = _Console(stderr=True)
     if not console.is_terminal:
         say(f"checking {title} with {histories:,} histories", stderr=True)
     with Progress(

@@ -1,15 +1,24 @@
 """The history checker: the one place where steps meet the spec."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from copy import copy
-from typing import Any
+from typing import Any, NamedTuple
 
 from cachelaw_oracle.history import Finding, History, Identity, Step
 from cachelaw_oracle.subject import Subject
 from cachelaw_spec import Contract, Profile, Violation
 from cachelaw_spec.contract import judgement, operation_name
 from cachelaw_spec.universal import Failure, check_call, check_profile, universal_laws
+
+
+class Replayed(NamedTuple):
+    number: int
+    recorded: Step
+    observation: Any
+    violations: tuple[Violation, ...]
+    left_out: str | None = None
+    """Why the step was not run."""
 
 
 class Checker:
@@ -113,3 +122,20 @@ def rerun(subject: Subject, history: History) -> dict[Identity, Finding]:
     """The findings of a history's operations on a fresh engine."""
     subject.driver.restart()
     return perform(subject, begin(subject, history.config), history.operations).findings
+
+
+def replay_steps(subject: Subject, checker: Checker, history: History) -> Iterator[Replayed]:
+    """Run a saved history on the open cache. Raises ValueError at a step that cannot be meant.
+
+    After an answer that differs from the record, a later step may rightly not apply.
+    """
+    diverged = False
+    for number, step in enumerate(history.steps, 1):
+        if reason := checker.objection(step.operation):
+            if not diverged and not checker.findings:
+                raise ValueError(f"step {number} is not valid: {reason}")
+            yield Replayed(number, step, None, (), reason)
+        else:
+            observation = subject.driver.step(step.operation)
+            diverged |= step.observation not in (None, observation)
+            yield Replayed(number, step, observation, checker.observe(step.operation, observation))

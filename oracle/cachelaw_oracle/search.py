@@ -13,7 +13,7 @@ from cachelaw_oracle.checker import Checker, rerun
 from cachelaw_oracle.generator import Effort, generator_for
 from cachelaw_oracle.history import Finding, Identity
 from cachelaw_oracle.machine import CacheMachine
-from cachelaw_oracle.shrink import shrink
+from cachelaw_oracle.shrink import shrink, simpler_fault
 from cachelaw_oracle.subject import Subject
 from cachelaw_spec.contract import operation_name
 from cachelaw_spec.universal import Crashed, Hung
@@ -118,31 +118,31 @@ class _Search:
 
     def settle(self) -> None:
         findings = self.tally.findings
-        for identity, witnesses in self.witnesses.items():
-            if _is_compound(findings[identity], findings.values()):
-                del findings[identity]
+        while self.witnesses:
+            identity, witnesses = self.witnesses.popitem()
+            shrunk: list[Finding] = []
+            for witness in witnesses:
+                small = shrink(self.subject, witness, self.hurried)
+                if (simpler := simpler_fault(self.subject, small)) is None:
+                    shrunk.append(small)
+                    if len(small.history.steps) <= 3:
+                        break
+                elif simpler.identity not in findings:
+                    self.consider(simpler)
+            if shrunk:
+                findings[identity] = self.confirmed(
+                    [*sorted(shrunk, key=_size), findings[identity]]
+                )
             else:
-                findings[identity] = self.smallest(witnesses, fallback=findings[identity])
+                del findings[identity]
 
-    def smallest(self, witnesses: list[Finding], fallback: Finding) -> Finding:
-        """The smallest witness that a fresh engine repeats, given its full time."""
-        shrunk: list[Finding] = []
-        for witness in witnesses:
-            shrunk.append(shrink(self.subject, witness, self.hurried))
-            if len(shrunk[-1].history.steps) <= 3:
-                break
-        for finding in [*sorted(shrunk, key=_size), fallback]:
+    def confirmed(self, candidates: list[Finding]) -> Finding:
+        """The first that a fresh engine repeats, given its full time, or else the last as it is."""
+        for finding in candidates:
             if repeated := rerun(self.subject, finding.history).get(finding.identity):
                 return repeated
-        return replace(fallback, repeats=False)
+        return replace(candidates[-1], repeats=False)
 
 
 def _size(finding: Finding) -> tuple[int, int]:
     return len(finding.history.steps), len(repr(finding.history.operations))
-
-
-def _is_compound(finding: Finding, others: Iterable[Finding]) -> bool:
-    """Whether a cause is only simpler ones together, which would make one fault look like many."""
-    parts = finding.violation.parts
-    simpler = [other.violation.parts for other in others if other.violation.parts < parts]
-    return bool(parts) and frozenset().union(*simpler) == parts

@@ -44,6 +44,23 @@ def shrink(subject: Subject, finding: Finding, hurried: Collection[str] = ()) ->
     return finding
 
 
+def simpler_fault(subject: Subject, finding: Finding) -> Finding | None:
+    """A finding with only some of this one's parts, if its history shows one when simplified.
+
+    Two faults can meet in one step, and that is not a third. One fault that needs two parts, such
+    as a field taken for another, vanishes when either is removed.
+    """
+    parts, history = finding.violation.parts, finding.history
+    if len(parts) > 1:
+        simplify = generator_for(subject.contract).simplify
+        for config, operations in simplify(history.config, history.operations):
+            for other in perform(subject, begin(subject, config), operations).findings.values():
+                last = len(other.history.steps) == len(operations)
+                if last and other.violation.parts and other.violation.parts < parts:
+                    return other
+    return None
+
+
 def _without_steps(config: Any, operations: Operations) -> Iterator[Candidate]:
     """Cut runs of steps, long ones first, and then any two of a short history."""
     count = len(operations)

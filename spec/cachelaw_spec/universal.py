@@ -12,6 +12,7 @@ class Raised:
 
     exception: str
     message: str = ""
+    where: str = ""
 
 
 @dataclass(frozen=True)
@@ -65,9 +66,9 @@ def check_call(laws: UniversalLaws, operation: Any, observation: Any) -> Evidenc
     yield from (laws.calls_succeed, laws.calls_end)
     name = operation_name(type(operation))
     match observation:
-        case Raised(exception, message):
-            cause = f"{name} raised {exception}"
-            yield Violation(laws.calls_succeed, cause, "an answer", f"{exception}: {message}")
+        case Raised(exception, message, where):
+            text = ": ".join(filter(None, (exception, message))) + (where and f", at {where}")
+            yield Violation(laws.calls_succeed, f"{name} raised {exception}", "an answer", text)
         case Crashed(how):
             yield Violation(laws.calls_succeed, f"{name} crashed", "an answer", how)
         case Hung():
@@ -83,7 +84,7 @@ def check_profile(laws: UniversalLaws, predicted: Any, observation: Any) -> Evid
     for field in fields(predicted):
         expected, observed = getattr(predicted, field.name), getattr(observation, field.name)
         unreported = observed is None and field.metadata.get("optional", False)
-        if observed != expected and not unreported:
+        if field.compare and observed != expected and not unreported:
             shown = [sorted(v) if isinstance(v, frozenset) else v for v in (expected, observed)]
             texts = [f"{field.name} = {value}" for value in shown]
             yield Violation(laws.follows_profile, "another choice", texts[0], texts[1])

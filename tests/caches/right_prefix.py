@@ -113,7 +113,81 @@ class LoraKeyedByPathAndHeadFirst(Toy):
         self.line += reversed(freed)
 
 
+class FirstCopyWins(PublishesAtCommit):
+    """A duplicate never enters the index, so a held block can miss once its twin is evicted."""
+
+    def publish(self, sequence, tokens):
+        before = dict(self.keys)
+        super().publish(sequence, tokens)
+        self.keys = {b: k for b, k in self.keys.items() if b in before or k not in before.values()}
+
+
+class KeepsAWatermarkAndLooksAhead(PublishesAtCommit):
+    traits = replace(PublishesAtCommit.traits, watermark=0.25, lookahead_tokens=2)
+
+    def blocks_needed(self, sequence, end):
+        return min(super().blocks_needed(sequence, end + 2), self.num_blocks)
+
+    def start(self, sequence, chunk):
+        needed = self.blocks_needed(sequence, len(sequence.tokens))
+        if self.busy() and needed + self.num_blocks // 4 > len(self.line):
+            return None
+        return super().start(sequence, chunk)
+
+
+class TrimsDraftBlocksEvenIfItRefuses(PublishesAtCommit):
+    def allocate(self, sequence, chunk, hit=()):
+        used = -(-sequence.scheduled // self.size)
+        self.drop(sequence.table[used:])
+        del sequence.table[used:]
+        return super().allocate(sequence, chunk, hit)
+
+
+class FreesAfterThePass(PublishesAtCommit):
+    """The blocks of a request that leaves in flight come back when the forward pass has run."""
+
+    in_flight = deferred = ()
+
+    def allocated(self, sequence):
+        self.in_flight += (sequence,)
+
+    def leave(self, sequence, finished):
+        if sequence.table and any(other is sequence for other in self.in_flight):
+            self.deferred, sequence.table = (*self.deferred, sequence.table), []
+        super().leave(sequence, finished)
+
+    def commit(self):
+        super().commit()
+        for table in self.deferred:
+            self.drop(table)
+        self.in_flight = self.deferred = ()
+
+
+class WithdrawsUnwrittenBlocks(Toy):
+    """It does the caller's duty itself."""
+
+    profile = None
+
+    def allocated(self, sequence):
+        sequence.unwritten_from = sequence.published
+        super().allocated(sequence)
+
+    def commit(self):
+        for sequence in self.sequences.values():
+            sequence.unwritten_from = len(sequence.table)
+
+    def leave(self, sequence, finished):
+        for block in sequence.table[sequence.unwritten_from :]:
+            self.keys.pop(block, None)
+        super().leave(sequence, finished)
+
+
 RIGHT = (
+    FirstCopyWins,
+    KeepsAWatermarkAndLooksAhead,
+    TrimsDraftBlocksEvenIfItRefuses,
+    FreesAfterThePass,
+    WithdrawsUnwrittenBlocks,
     Toy,
     PublishesAtCommit,
     EvictsAtRandom,

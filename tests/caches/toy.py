@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from cachelaw import Adapter
 from cachelaw_spec.prefix import CONTRACT, Outcome, Prompt
 
-VLLM_TRAITS = CONTRACT.profiles["vllm-0.35"].traits
+VLLM_TRAITS = replace(CONTRACT.profiles["vllm-0.35"].traits, gates_whole_prompts=False)
 
 
 @dataclass

@@ -17,6 +17,10 @@ from caches.wrong_policy import IsReallyFifo, ListLru
 class Engine:
     """Not the adapter's class, so what it raises is a finding."""
 
+    def logged(method):
+        return lambda *arguments, **options: method(*arguments, **options)
+
+    @logged
     def fail(self):
         raise KeyError("[bold]engine\x1b[31m trouble")
 
@@ -94,6 +98,7 @@ class Fixed(toy.Toy):
     profile = None
 
 
+lru = wrong_policy.adapter_for(ListLru)
 hangs = wrong_policy.adapter_for(HangsOnRemoveAndIsFifo)
 crashes = wrong_policy.adapter_for(Crashes)
 crashes_once = wrong_policy.adapter_for(CrashesOnce)

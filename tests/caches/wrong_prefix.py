@@ -36,6 +36,12 @@ class TokensCutToSixteenBits(Toy):
         return tuple(token & 0xFFFF for token in super().token_key(sequence, start, end))
 
 
+@breaks("hit-is-sound", "differs in tokens")
+class OnlyEightTokensOfABlockKeyed(Toy):
+    def token_key(self, sequence, start, end):
+        return super().token_key(sequence, start, end)[:8]
+
+
 @breaks("hit-is-sound", "differs in lora")
 class LoraKeyedByName(Toy):
     def lora_key(self, sequence):
@@ -153,6 +159,15 @@ class ResetSparesHeldBlocks(Toy):
         return True
 
 
+@breaks("reset-is-total")
+class PublishesOnAfterAReset(PublishesAtCommit):
+    def reset(self):
+        self.keys.clear()
+        for sequence in self.sequences.values():  # Blocks begun before the reset are skipped.
+            sequence.published = -(-sequence.scheduled // self.size)
+        return True
+
+
 # Counting wrongly
 
 
@@ -244,6 +259,20 @@ class ForgetsThatIdleHitsTakeRoom(Toy):
 class NeverHits(Toy):
     def lookup(self, sequence):
         return []
+
+
+@breaks("hit-is-longest")
+class RecycledBlocksAreNeverCachedAgain(Toy):
+    profile = None
+    recycled = frozenset()
+
+    def take(self):
+        self.recycled |= {self.line[0]} & self.keys.keys()
+        return super().take()
+
+    def find(self, key):
+        block = super().find(key)
+        return None if block in self.recycled else block
 
 
 @breaks("hit-is-longest", "misses a decoded block")

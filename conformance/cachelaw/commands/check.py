@@ -1,7 +1,9 @@
 """`cachelaw check`"""
 
 import json
+import os
 import shlex
+import shutil
 import sys
 from pathlib import Path
 from typing import get_args
@@ -16,7 +18,7 @@ from cachelaw.histories import save_finding
 from cachelaw.known import Deviation, add_known, load_known
 from cachelaw.report import Report, SubjectRun
 from cachelaw.runner import check_subject
-from cachelaw.wire.client import LoadedSubject, connect
+from cachelaw.wire.client import DEFAULT_TIMEOUT_SECONDS, LoadedSubject, connect
 from cachelaw_oracle.generator import Effort, generator_for
 from cachelaw_spec import contracts
 
@@ -73,10 +75,7 @@ def check(
     engines = tuple(dict.fromkeys(engines or ["reference"]))
     for engine in engines:
         check_name(engine)
-    for path in filter(None, (json_path, write_known)):
-        check_writable(path)
-    if write_known and write_known.exists():
-        load_known(write_known)
+    _check_outputs(json_path, known, write_known)
     deviations = load_known(known) if known else []
 
     report = Report(seed, effort)
@@ -85,17 +84,24 @@ def check(
             with connect(
                 engine, wanted, in_process=in_process, timeout_seconds=timeout_seconds
             ) as subjects:
-                if not subjects:
-                    terminal.say(f"{engine} has no adapter for {' or '.join(wanted)}", stderr=True)
                 for loaded in subjects:
                     peers = sum(s.subject.contract is loaded.subject.contract for s in subjects)
                     report.runs.append(_run(loaded, peers, report, deviations))
-                    _show(report.runs[-1], engine, seed, save)
+                    _show(report.runs[-1], seed, save, _replay_arguments(engine, timeout_seconds))
         except EngineError as error:
             report.unloaded[engine] = str(error)
             terminal.say(f"error: cannot load {engine}: {error}", "red", stderr=True)
-    if not report.runs and not report.unloaded:
-        raise EngineError("nothing was checked")
+    checked = {run.loaded.subject.contract.name for run in report.runs}
+    missed = " or ".join(sorted(set(wanted) - checked)) or ("" if checked else "any contract")
+    if missed and not report.unloaded:
+        report.unloaded |= dict.fromkeys(engines, f"no adapter for {missed}")
+        terminal.say(
+            f"error: no adapter for {missed} in {' or '.join(engines)}", "red", stderr=True
+        )
+    if unused := sum(
+        not any(each.covers(run.loaded) for run in report.runs) for each in deviations
+    ):
+        terminal.say(f"{known}: {unused} of its entries are for other subjects or versions.")
 
     terminal.show_summary(report)
     if json_path:
@@ -107,6 +113,29 @@ def check(
     sys.exit(report.exit_status)
 
 
+def _check_outputs(json_path: Path | None, known: Path | None, write_known: Path | None) -> None:
+    """Refuse before a long run what would go wrong after it."""
+    for path in filter(None, (json_path, write_known)):
+        check_writable(path)
+    if json_path and json_path.resolve() in [p.resolve() for p in (known, write_known) if p]:
+        raise InputError(f"the report would overwrite the known deviations in {json_path}")
+    if write_known and write_known.exists():
+        load_known(write_known)
+
+
+def _replay_arguments(engine: str, timeout_seconds: float) -> list[str]:
+    usual = timeout_seconds == DEFAULT_TIMEOUT_SECONDS
+    return [engine] if usual else [engine, "--timeout", f"{timeout_seconds:g}"]
+
+
+def _program() -> list[str]:
+    """How the user can start this same cachelaw again. A launcher script names itself."""
+    path = os.environ.get("CACHELAW_PROGRAM", sys.argv[0])
+    if path.endswith("__main__.py"):
+        return [sys.executable, "-m", "cachelaw"]
+    return ["cachelaw" if shutil.which("cachelaw") == path else path]
+
+
 def _run(
     loaded: LoadedSubject, peers: int, report: Report, deviations: list[Deviation]
 ) -> SubjectRun:
@@ -115,7 +144,7 @@ def _run(
         return check_subject(loaded, report.seed, report.effort, deviations, show_progress, peers)
 
 
-def _show(run: SubjectRun, engine: str, seed: int, folder: Path) -> None:
+def _show(run: SubjectRun, seed: int, folder: Path, replay_arguments: list[str]) -> None:
     loaded = run.loaded
     if not run.error or run.tally.findings:
         terminal.show_run(run, seed)
@@ -123,7 +152,7 @@ def _show(run: SubjectRun, engine: str, seed: int, folder: Path) -> None:
         if finding.identity not in run.known:
             try:
                 path = save_finding(folder, finding, loaded.engine, loaded.version, loaded.name)
-                command = shlex.join(["cachelaw", "replay", str(path), engine])
+                command = shlex.join([*_program(), "replay", str(path), *replay_arguments])
             except InputError as error:
                 command = f"not possible: {error}. Choose a folder with --save."
             terminal.show_finding(finding, command)

@@ -1,7 +1,9 @@
 """`cachelaw replay`"""
 
 import sys
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -11,8 +13,9 @@ from cachelaw.errors import EngineError, InputError
 from cachelaw.histories import load_history
 from cachelaw.notation import show_fields, show_observation, show_operation
 from cachelaw.wire.client import LoadedSubject, connect
-from cachelaw_oracle import History
-from cachelaw_oracle.checker import begin
+from cachelaw_oracle import History, Step
+from cachelaw_oracle.checker import begin, replay_steps
+from cachelaw_spec import Violation
 
 
 @click.command()
@@ -53,21 +56,30 @@ def _choose(subjects: list[LoadedSubject], asked: str | None, named: str | None)
 def _replay(loaded: LoadedSubject, history: History, path: Path) -> bool:
     """Whether a law that can fail a run was broken."""
     terminal.say(f"{loaded}, with {show_fields(history.config)}", "bold")
-    checker, diverged = begin(loaded.subject, history.config), False
-    for number, step in enumerate(history.steps, 1):
-        if reason := checker.objection(step.operation):
-            # After an answer that differs from the record, a later step may rightly not apply.
-            if not diverged and not checker.findings:
-                raise InputError(f"{path}, step {number} is not valid: {reason}")
-            terminal.say(f"  {number:>2}. {show_operation(step.operation)}: left out, as {reason}")
-            continue
-        observation = loaded.subject.driver.step(step.operation)
-        violations = checker.observe(step.operation, observation)
-        terminal.show_step(number, checker.steps[-1])
-        if step.observation not in (None, observation):
-            diverged = True
-            terminal.say(f"  recorded {show_observation(step.observation)}", "yellow")
-        for violation in violations:
-            terminal.show_violation(violation)
-            terminal.show_difference(violation)
+    checker = begin(loaded.subject, history.config)
+    try:
+        for replayed in replay_steps(loaded.subject, checker, history):
+            _show(*replayed)
+    except ValueError as error:
+        raise InputError(f"{path}, {error}") from None
     return any(each.violation.law.level != "advisory" for each in checker.findings.values())
+
+
+def _show(
+    number: int,
+    recorded: Step,
+    observation: Any,
+    violations: Iterable[Violation],
+    left_out: str | None,
+) -> None:
+    if left_out:
+        terminal.say(
+            f"  {number:>2}. {show_operation(recorded.operation)}: left out, as {left_out}"
+        )
+        return
+    terminal.show_step(number, Step(recorded.operation, observation))
+    if recorded.observation not in (None, observation):
+        terminal.say(f"  recorded {show_observation(recorded.observation)}", "yellow")
+    for violation in violations:
+        terminal.show_violation(violation)
+        terminal.show_difference(violation)

@@ -11,6 +11,8 @@ import cachelaw_spec
 
 _SUITE = tuple(Path(package.__path__[0]) for package in (cachelaw, cachelaw_spec))
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
+_LIBRARIES = frozenset({"numpy", "torch", "pydantic", "msgspec"})
+_FORWARDS = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 
 
 def raised_by_engine(error: BaseException, cache: object) -> bool:
@@ -20,9 +22,22 @@ def raised_by_engine(error: BaseException, cache: object) -> bool:
     engine's. Compiled code has no frames, and is recognised by an exception type of its own.
     """
     frames = [frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)]
+    if isinstance(error, TypeError):  # A decorator passes a call's wrong arguments on.
+        frames = [code for code in frames if code.co_flags & _FORWARDS != _FORWARDS]
     if any(not _is_neutral(code.co_filename) and not _is_adapter(code, cache) for code in frames):
         return True
     return type(error).__module__ != "builtins" and _file_of(type(error)) is None
+
+
+def locate(error: BaseException) -> str:
+    """The innermost line outside the libraries."""
+    lines = traceback.extract_tb(error.__traceback__)
+    line = next((line for line in reversed(lines) if not _is_neutral(line.filename)), lines[-1])
+    return _quote(line)
+
+
+def _quote(line: traceback.FrameSummary) -> str:
+    return f"`{line.line}` ({Path(line.filename).name}, line {line.lineno})"
 
 
 def explain(error: BaseException, cache: object = None) -> str:
@@ -41,15 +56,16 @@ def explain(error: BaseException, cache: object = None) -> str:
     own = [line for code, line in candidates if _is_neutral(code.co_filename)]
     own += [line for code, line in candidates if _is_adapter(code, cache)]
     for line in own[-1:] or [line for _, line in candidates[:1]]:
-        sentence += f", at `{line.line}` ({Path(line.filename).name}, line {line.lineno})"
+        sentence += f", at {_quote(line)}"
     return sentence
 
 
 def _is_neutral(filename: str) -> bool:
-    """The suite, the standard library and generated code belong to no engine."""
+    """The suite, common libraries and generated code belong to no engine."""
     path = Path(filename)
     installed = not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
     standard = path.is_relative_to(_STANDARD_LIBRARY) and not installed
+    standard |= installed and not _LIBRARIES.isdisjoint(path.parts)
     return filename.startswith("<") or standard or any(map(path.is_relative_to, _SUITE))
 
 

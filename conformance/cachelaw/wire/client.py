@@ -89,7 +89,7 @@ class _WireDriver:
             case Crashed() | Hung():
                 return reply
             case messages.Raised():
-                return Raised(reply.exception, reply.message)
+                return Raised(reply.exception, reply.message, reply.where)
             case messages.Observed():
                 self._usual_seconds += (time.monotonic() - started - self._usual_seconds) / 16
                 try:

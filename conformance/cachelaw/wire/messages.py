@@ -61,6 +61,7 @@ class Raised(_Reply):
 
     exception: str
     message: str = ""
+    where: str = ""
 
 
 class Error(_Reply):

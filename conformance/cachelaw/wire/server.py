@@ -8,7 +8,7 @@ import msgspec
 from cachelaw import codec
 from cachelaw.adapter import Adapter
 from cachelaw.wire import messages
-from cachelaw.wire.blame import explain, raised_by_engine
+from cachelaw.wire.blame import explain, locate, raised_by_engine
 from cachelaw_spec import Contract, contracts
 from cachelaw_spec.contract import is_offered, operation_name
 
@@ -64,7 +64,8 @@ class Server:
             raise
         except BaseException as error:  # A Rust panic is not an Exception.
             if raised_by_engine(error, self._cache):
-                return messages.Raised(type(error).__name__, _printable(str(error)[:500]))
+                message, where = _printable(str(error)[:500]), _printable(locate(error))
+                return messages.Raised(type(error).__name__, message, where)
             reason = _printable(explain(error, self._cache))
             return messages.Error(f"the adapter's `{name}` failed with {reason}")
         if not isinstance(observation, kind):

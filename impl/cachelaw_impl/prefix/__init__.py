@@ -1,6 +1,11 @@
-"""The index of a paged KV prefix cache: which request holds which blocks, and what they contain."""
+"""The index of a paged KV prefix cache: which request holds which blocks, and what they contain.
 
-from cachelaw_impl.prefix.cache import Allocation, PrefixCache, UnknownRequestError
+`cachelaw_impl.kv` has the tensors that go with it.
+"""
+
+from cachelaw_impl.prefix.allocation import Allocation
+from cachelaw_impl.prefix.cache import PrefixCache, UnknownRequestError
+from cachelaw_impl.prefix.host import Transfer
 from cachelaw_impl.prefix.text import MediaItem
 
-__all__ = ["Allocation", "MediaItem", "PrefixCache", "UnknownRequestError"]
+__all__ = ["Allocation", "MediaItem", "PrefixCache", "Transfer", "UnknownRequestError"]

@@ -1,52 +1,37 @@
 """The prefix cache as a scheduler sees it: requests and their block tables."""
 
 from array import array
-from collections.abc import Hashable, Iterable
-from dataclasses import dataclass
+from collections import deque
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from operator import index
+from types import MappingProxyType
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cachelaw_impl.prefix.pool import BlockPool, Blocks
+from cachelaw_impl.policy import Policy
+from cachelaw_impl.prefix.allocation import NO_BLOCKS, Allocation
+from cachelaw_impl.prefix.host import HostTier, Transfer
+from cachelaw_impl.prefix.pool import BlockPool
 from cachelaw_impl.prefix.text import MediaItem, Text, Tokens, mark_blocks, pack_tokens
-from cachelaw_impl.prefix.tree import Cursor, PrefixTree
+from cachelaw_impl.prefix.tree import PrefixTree
 
 MAX_BLOCKS = 2**30
+_NO_ALLOCATIONS: Mapping[Hashable, Allocation] = MappingProxyType({})
+_new = tuple.__new__  # A third of the cost of calling Allocation.
 
 
 class UnknownRequestError(LookupError):
     """The request was never admitted, or has been released."""
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Allocation:
-    """A granted call."""
+class _Request(Text):
+    __slots__ = ("__weakref__", "behind", "published", "table")
 
-    hit_tokens: int
-    """How many leading tokens are already computed. Only an admission or a resumption hits."""
-    blocks: tuple[Blocks, ...]
-    """The newly taken blocks of each KV group, read-only. They end the request's table."""
-
-
-def _read_only(blocks: Blocks) -> Blocks:
-    blocks.flags.writeable = False
-    return blocks
-
-
-_NO_BLOCKS = Allocation(0, (_read_only(np.empty(0, np.int32)),))
-
-
-class _Request:
-    __slots__ = ("cursor", "published", "scheduled", "table", "text")
-
-    def __init__(self, text: Text, hit: "array[int]", cursor: Cursor, block_size: int) -> None:
-        self.text = text
-        self.table = hit
-        self.scheduled = len(hit) * block_size  # Tokens with slots, drafts aside.
-        self.published = len(hit)  # Blocks in the tree.
-        self.cursor = cursor
+    table: "array[int]"
+    published: int  # How many of the table's blocks are in the tree.
+    behind: int  # How many of the tokens have no slot yet.
 
 
 class PrefixCache:
@@ -58,6 +43,11 @@ class PrefixCache:
     With `publish="allocation"`, hits and block ids are those of vLLM 0.35: a block can be hit as
     soon as it is given out, so the caller must run the forward pass of every allocation. With
     `publish="commit"`, it can be hit after the next `commit`, and a request may leave at any time.
+
+    With `whole_prompt_must_fit`, a request is admitted only if there is room for all its chunks.
+
+    `host` is a new eviction policy whose capacity is a number of blocks in host memory. Evicted
+    blocks move there and come back on a hit, through the copies that `take_transfers` asks for.
     """
 
     def __init__(
@@ -67,6 +57,8 @@ class PrefixCache:
         *,
         vocab_size: int = 2**31,
         publish: Literal["allocation", "commit"] = "allocation",
+        whole_prompt_must_fit: bool = False,
+        host: Policy[bytes] | None = None,
     ) -> None:
         self._num_blocks = _checked("num_blocks", num_blocks, 1, MAX_BLOCKS)
         self._block_size = _checked("block_size", block_size, 1)
@@ -74,20 +66,24 @@ class PrefixCache:
         if publish not in ("allocation", "commit"):
             raise ValueError(f"publish must be 'allocation' or 'commit', not {publish!r}")
         self._publish_at_once = publish == "allocation"
+        self._whole_prompt_must_fit = whole_prompt_must_fit
+        self._host = None if host is None else HostTier(host, self._block_size)
         self._pool = BlockPool(self._num_blocks)
         self._tree = PrefixTree(self._num_blocks, self._block_size)
         self._running: dict[Hashable, _Request] = {}
-        self._preempted: dict[Hashable, Text] = {}
+        self._preempted: dict[Hashable, _Request] = {}
         self._unpublished: dict[_Request, None] = {}
+        # The tokens of the running requests that are not behind: all that decoding needs.
+        self._decoding: dict[Hashable, array[int]] = {}
 
     @property
     def num_free_blocks(self) -> int:
         """The blocks that no request holds, cached ones included."""
         return self._pool.num_free
 
-    def block_table(self, request: Hashable) -> Blocks:
+    def block_table(self, request: Hashable) -> NDArray[np.int32]:
         """A copy of a running request's block ids, in the order of its positions."""
-        return np.array(self._find(request).table, np.int32)
+        return np.frombuffer(self._find(request).table[:], np.int32)
 
     def admit(
         self,
@@ -95,8 +91,8 @@ class PrefixCache:
         tokens: Tokens,
         *,
         chunk: int | None = None,
-        salt: Hashable = None,
-        lora: Hashable = None,
+        salt: str | None = None,
+        lora: str | None = None,
         media: Iterable[MediaItem] = (),
         embeds: NDArray[Any] | None = None,
     ) -> Allocation | None:
@@ -109,30 +105,97 @@ class PrefixCache:
             raise ValueError(f"request {request!r} has already been admitted")
         packed = pack_tokens(tokens, self._vocab_size)
         self._check_length(len(packed))
-        marks = mark_blocks(len(packed), self._block_size, (salt, lora), media, embeds)
-        return self._start(request, Text(packed, marks), chunk)
+        marks = mark_blocks(len(packed), self._block_size, salt, lora, media, embeds)
+        return self._start(request, _Request(packed, marks), chunk)
 
     def advance(self, request: Hashable, chunk: int | None = None) -> Allocation | None:
         """Give slots to up to `chunk` more of the request's tokens (None: all)."""
         state = self._find(request)
-        if state.scheduled == len(state.text.tokens):
+        if not state.behind:
             raise ValueError(f"every token of request {request!r} already has a slot")
-        return self._grow(state, _chunk_end(state, chunk), 0)
+        return self._grow(request, state, _left_after(state.behind, chunk), 0)
 
     def extend(self, request: Hashable, tokens: Tokens, *, drafts: int = 0) -> Allocation | None:
         """Append decoded tokens, and give slots to them and to `drafts` draft tokens.
 
         The tokens stay even if there is no room, and `advance` asks for their slots again.
         """
-        state = self._find(request)
-        packed, known = pack_tokens(tokens, self._vocab_size), state.text.tokens
-        if state.scheduled < len(known):
-            raise ValueError(f"request {request!r} has tokens without slots: advance it first")
+        state, packed = self._find_decoding(request), pack_tokens(tokens, self._vocab_size)
         if not packed:
             raise ValueError("extend needs at least one token")
-        self._check_length(len(known) + len(packed) + _checked("drafts", drafts, 0))
-        known += packed
-        return self._grow(state, len(known), drafts)
+        self._check_length(len(state.tokens) + len(packed) + _checked("drafts", drafts, 0))
+        state.tokens += packed
+        state.behind = len(packed)
+        return self._grow(request, state, 0, drafts)
+
+    def append(self, request: Hashable, token: int) -> Allocation | None:
+        """`extend` by one token, several times faster."""
+        try:
+            tokens = self._decoding[request]
+            if token < self._vocab_size:
+                tokens.append(token)
+                length = len(tokens)
+                if length % self._block_size > 1:
+                    return NO_BLOCKS
+            else:
+                length = 0
+        except (KeyError, OverflowError, TypeError):
+            length = 0
+        if not length:
+            return self.extend(request, (token,))  # It raises, with the reason.
+        state, allocation = self._running[request], NO_BLOCKS
+        if length > len(state.table) * self._block_size:
+            if not self._pool.num_free:
+                return self.extend(request, (tokens.pop(),))
+            allocation = self._open_block(state)
+        if not length % self._block_size:
+            self._close_block(state)
+        return allocation
+
+    def append_batch(
+        self, requests: Sequence[Hashable], tokens: Tokens
+    ) -> Mapping[Hashable, Allocation] | None:
+        """`append` a token to each request, and return the allocations that have a new block.
+
+        If there is no room for them all, it returns None and no token is appended.
+        """
+        packed, size, running = (
+            pack_tokens(tokens, self._vocab_size),
+            self._block_size,
+            self._running,
+        )
+        if not len(packed) == len(requests) == len(set(requests)):
+            raise ValueError(
+                f"a batch needs one token for each request, and each request once; there are "
+                f"{len(packed)} tokens and {len(requests)} requests, {len(set(requests))} distinct"
+            )
+        try:
+            texts = list(map(self._decoding.__getitem__, requests))
+        except KeyError:
+            texts = []
+        texts = texts or [self._find_decoding(request).tokens for request in requests]
+        used = np.fromiter(map(len, texts), np.int64, len(texts)) % size
+        # Draft tokens may have left a request a spare block.
+        opening = [
+            requests[row]
+            for row in (used == 0).nonzero()[0].tolist()
+            if len(texts[row]) == len(running[requests[row]].table) * size
+        ]
+        if len(opening) > self._pool.num_free:
+            self._check_length(max(map(len, texts)) + 1)
+            return None
+        deque(map(array.append, texts, packed), 0)
+        allocations = {request: self._open_block(running[request]) for request in opening}
+        for row in (used == size - 1).nonzero()[0].tolist():
+            self._close_block(running[requests[row]])
+        return allocations or _NO_ALLOCATIONS
+
+    def take_transfers(self) -> list[Transfer]:
+        """The copies that the host tier needs. Run them in order, before the next forward pass."""
+        if self._host is None:
+            return []
+        transfers, self._host.transfers = self._host.transfers, []
+        return transfers
 
     def commit(self) -> None:
         """Say that the forward pass has written every slot given out so far."""
@@ -142,9 +205,9 @@ class PrefixCache:
 
     def preempt(self, request: Hashable) -> None:
         """Take a running request's blocks back, and keep its tokens for `resume`."""
-        text = self._find(request).text
+        state = self._find(request)
         self.release(request)
-        self._preempted[request] = text
+        self._preempted[request] = state
 
     def resume(self, request: Hashable, chunk: int | None = None) -> Allocation | None:
         """Admit a preempted request again. It can hit its own blocks. If refused, it waits on."""
@@ -158,20 +221,22 @@ class PrefixCache:
 
     def release(self, request: Hashable) -> None:
         """End a request, running or preempted. Its full blocks stay cached until evicted."""
-        if self._preempted.pop(request, None):
-            return
-        state = self._find(request)
-        del self._running[request]
-        self._unpublished.pop(state, None)
-        freed = self._pool.drop(np.frombuffer(state.table, np.int32)[::-1])
-        cached = self._tree.is_cached(freed)
-        self._pool.give_back(first=freed[~cached], last=freed[cached])
+        if state := self._running.pop(request, None):
+            self._decoding.pop(request, None)
+            self._unpublished.pop(state, None)
+            self._pool.release(state.table, state.published)
+        elif not self._preempted.pop(request, None):
+            self._find(request)
 
     def reset(self) -> bool:
         """Forget everything cached. False, and no change, while a request is running."""
-        if not self._running:
-            self._tree.clear()
-        return not self._running
+        if self._running:
+            return False
+        self._pool.forget_contents()
+        self._tree = PrefixTree(self._num_blocks, self._block_size)
+        if self._host:
+            self._host.clear()
+        return True
 
     def _find(self, request: Hashable) -> _Request:
         if state := self._running.get(request):
@@ -179,6 +244,11 @@ class PrefixCache:
         if request in self._preempted:
             raise ValueError(f"request {request!r} is preempted: resume it first")
         raise UnknownRequestError(f"there is no request {request!r}")
+
+    def _find_decoding(self, request: Hashable) -> _Request:
+        if (state := self._find(request)).behind:
+            raise ValueError(f"request {request!r} has tokens without slots: advance it first")
+        return state
 
     def _check_length(self, length: int) -> None:
         if not length:
@@ -188,55 +258,82 @@ class PrefixCache:
                 f"{length} tokens can never fit {self._num_blocks} blocks of {self._block_size}"
             )
 
-    def _start(self, request: Hashable, text: Text, chunk: int | None) -> Allocation | None:
-        size = self._block_size
-        hit, cursor = self._tree.lookup(text, (len(text.tokens) - 1) // size)
-        state = _Request(text, hit, cursor, size)
-        hit_tokens, end = state.scheduled, _chunk_end(state, chunk)
-        shared = np.array(hit, np.int32)
-        idle = self._pool.idle(shared)
-        missing = -(-end // size) - len(hit)
-        if missing + len(idle) > self._pool.num_free:
+    def _start(self, request: Hashable, state: _Request, chunk: int | None) -> Allocation | None:
+        size, length = self._block_size, len(state.tokens)
+        hit = self._tree.lookup(state, (length - 1) // size)
+        on_host = self._host.match(state, hit, (length - 1) // size) if self._host else []
+        hit_tokens = (len(hit) + len(on_host)) * size
+        behind = _left_after(length - hit_tokens, chunk)
+        missing = -((behind - length) // size) - len(hit)
+        needed = -(-length // size) - len(hit) if self._whole_prompt_must_fit else missing
+        if needed > self._pool.num_free or (hit and not self._pool.hold(hit, needed)):
             return None
-        self._pool.hold(shared, idle)
+        state.table, state.published = hit, len(hit)
         self._running[request] = state
-        taken = self._take(state, missing)
-        self._schedule(state, end)
-        return Allocation(hit_tokens, (taken,))
+        taken = self._take(state, missing, on_host)
+        self._schedule(request, state, behind)
+        return _new(Allocation, (hit_tokens, (taken,)))
 
-    def _grow(self, state: _Request, end: int, drafts: int) -> Allocation | None:
-        missing = -(-(end + drafts) // self._block_size) - len(state.table)
+    def _grow(
+        self, request: Hashable, state: _Request, behind: int, drafts: int
+    ) -> Allocation | None:
+        missing = -((behind - drafts - len(state.tokens)) // self._block_size) - len(state.table)
         if missing > self._pool.num_free:
+            self._decoding.pop(request, None)
             return None
-        allocation = Allocation(0, (self._take(state, missing),)) if missing > 0 else _NO_BLOCKS
-        self._schedule(state, end)
+        allocation = Allocation(0, (self._take(state, missing, []),)) if missing > 0 else NO_BLOCKS
+        self._schedule(request, state, behind)
         return allocation
 
-    def _take(self, state: _Request, count: int) -> Blocks:
-        taken, evicted = self._pool.take(count)
-        if len(evicted):
-            self._tree.evict(evicted)
-        state.table.frombytes(taken.tobytes())
-        return _read_only(taken)
+    def _take(self, state: _Request, count: int, on_host: list[bytes]) -> tuple[int, ...]:
+        taken, cached = self._pool.take(count)
+        if cached:
+            self._tree.evict(taken[count - cached :])
+        if self._host:
+            self._host.exchange(taken[count - cached :], on_host, taken)
+        state.table += taken
+        return tuple(taken.tolist())
 
-    def _schedule(self, state: _Request, end: int) -> None:
-        state.scheduled = end
-        if end // self._block_size > state.published:
+    def _schedule(self, request: Hashable, state: _Request, behind: int) -> None:
+        state.behind = behind
+        if not behind:
+            self._decoding[request] = state.tokens
+        if (len(state.tokens) - behind) // self._block_size > state.published:
             if self._publish_at_once:
                 self._publish(state)
             else:
                 self._unpublished[state] = None
 
     def _publish(self, state: _Request) -> None:
-        start, state.published = state.published, state.scheduled // self._block_size
-        state.cursor = self._tree.publish(
-            state.cursor, state.text, state.table, start, state.published
-        )
+        start, end = state.published, (len(state.tokens) - state.behind) // self._block_size
+        state.published = end
+        self._tree.publish(state, state.table, start, end)
+        if self._host:
+            self._host.name(state, state.table, start, end)
+
+    # What `_take` and `_schedule` do, for the one block at which decoding crosses a boundary.
+
+    def _open_block(self, state: _Request) -> Allocation:
+        if self._host:
+            return Allocation(0, (self._take(state, 1, []),))
+        if (block := self._pool.take_one()) < 0:
+            block = -block
+            self._tree.evict_one(block)
+        state.table.append(block)
+        return _new(Allocation, (0, ((block,),)))
+
+    def _close_block(self, state: _Request) -> None:
+        if not self._publish_at_once:
+            self._unpublished[state] = None
+        elif self._host:
+            self._publish(state)
+        else:
+            self._tree.publish_last(state, state.table, state.published)
+            state.published += 1
 
 
-def _chunk_end(state: _Request, chunk: int | None) -> int:
-    length = len(state.text.tokens)
-    return length if chunk is None else min(length, state.scheduled + _checked("chunk", chunk, 1))
+def _left_after(behind: int, chunk: int | None) -> int:
+    return 0 if chunk is None else max(0, behind - _checked("chunk", chunk, 1))
 
 
 def _checked(name: str, value: int, least: int, most: int = 2**31) -> int:

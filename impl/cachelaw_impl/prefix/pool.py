@@ -1,74 +1,165 @@
 """Reference counts and the line of free blocks, in integer arrays."""
 
+from array import array
+
 import numpy as np
 from numpy.typing import NDArray
 
-Blocks = NDArray[np.int32]
+FEW = 16
+"""Up to this many blocks, a Python loop is faster than starting numpy."""
+
+
+def as_index(blocks: "array[int]") -> NDArray[np.intp]:
+    return np.frombuffer(blocks, np.int32).astype(np.intp)
 
 
 class BlockPool:
-    """Blocks 1 to `num_blocks`. Every call costs O(1) a block, amortised, and none loops over them.
+    """Blocks 1 to `num_blocks`. Every call costs O(1) a block, amortised.
 
-    The free line is a stack of blocks with nothing worth keeping, followed by a queue of cached
-    ones. A hit takes a block out of the middle of the queue by leaving a zero in its place.
+    The free line has three parts: a stack of blocks with nothing worth keeping, the blocks never
+    used, and a queue of cached ones. A hit takes a block out of the middle of the queue by leaving
+    a zero in its place.
     """
+
+    __slots__ = (
+        "_fresh",
+        "_head",
+        "_queue",
+        "_queue_view",
+        "_stack",
+        "_state",
+        "_state_view",
+        "_tail",
+        "num_free",
+    )
 
     def __init__(self, num_blocks: int) -> None:
         self.num_free = num_blocks
-        self._holders = np.zeros(num_blocks + 1, np.int32)
-        self._stack = np.arange(num_blocks, 0, -1, dtype=np.int32)
-        self._height = num_blocks
+        self._stack = array("i")
+        self._fresh = 1
         # The slack is what one pass of closing the gaps is spread over.
-        self._queue = np.zeros(num_blocks + num_blocks // 4 + 1, np.int32)
-        self._place = np.zeros(num_blocks + 1, np.int32)
+        self._queue = array("i", [0]) * (num_blocks + num_blocks // 4 + 1)
         self._head = self._tail = 0
+        # For a block in the queue, ~its place there. For any other, its holders beyond the first.
+        self._state = array("i", [0]) * (num_blocks + 1)
+        self._queue_view = np.frombuffer(self._queue, np.int32)
+        self._state_view = np.frombuffer(self._state, np.int32)
 
-    def idle(self, blocks: Blocks) -> Blocks:
-        """Those of the blocks that nobody holds."""
-        return blocks.compress(self._holders[blocks] == 0)
+    def hold(self, blocks: "array[int]", spare: int) -> bool:
+        """Add a holder to cached blocks, unless that would leave fewer than `spare` free."""
+        if len(blocks) > FEW:
+            index = as_index(blocks)
+            states = self._state_view.take(index)
+            places = ~states[states < 0]
+            if len(places) + spare > self.num_free:
+                return False
+            self._queue_view.put(places, 0)
+            states += 1
+            self._state_view[index] = np.maximum(states, 0)
+            self.num_free -= len(places)
+            return True
+        state = self._state
+        room = self.num_free - spare
+        if len(blocks) > room and sum(state[block] < 0 for block in blocks) > room:
+            return False
+        for block in blocks:
+            if (value := state[block]) < 0:
+                self._queue[~value] = state[block] = 0
+                self.num_free -= 1
+            else:
+                state[block] = value + 1
+        return True
 
-    def hold(self, blocks: Blocks, idle: Blocks) -> None:
-        """Add a holder to cached blocks, of which `idle` had none."""
-        self._holders[blocks] += 1
-        self._queue[self._place[idle]] = 0
-        self.num_free -= len(idle)
-
-    def take(self, count: int) -> tuple[Blocks, Blocks]:
-        """The blocks at the front of the line, now held, and those of them that may be cached."""
-        taken = np.empty(count, np.int32)
-        done = fresh = min(count, self._height)
-        taken[:fresh] = self._stack[self._height - fresh : self._height][::-1]
-        self._height -= fresh
-        reach = count - done
-        while done < count:
-            window = self._queue[self._head : min(self._head + reach, self._tail)]
-            found = window[window != 0][: count - done]
-            taken[done : done + len(found)] = found
-            done += len(found)
-            self._head = self._place.item(found[-1]) + 1 if done == count else self._head + reach
-            reach = 2 * reach + 16
-        self._holders[taken] = 1
+    def take(self, count: int) -> tuple["array[int]", int]:
+        """The blocks at the front of the line, now held, and how many of the last are cached."""
         self.num_free -= count
-        return taken, taken[fresh:]
+        taken = self._stack[: -count - 1 : -1]
+        if taken:
+            del self._stack[-len(taken) :]
+        if fresh := min(count - len(taken), len(self._state) - self._fresh):
+            first, self._fresh = self._fresh, self._fresh + fresh
+            if fresh > FEW:
+                taken.frombytes(np.arange(first, self._fresh, dtype=np.int32).tobytes())
+            else:
+                taken.extend(range(first, self._fresh))
+        cached = count - len(taken)
+        if cached > FEW:
+            taken.frombytes(self._dequeue(cached).tobytes())
+        else:
+            for _ in range(cached):
+                taken.append(self._dequeue_one())
+        return taken, cached
 
-    def drop(self, blocks: Blocks) -> Blocks:
-        """Remove a holder from each block. Those left with none must be given back."""
-        holders = self._holders[blocks] - 1
-        self._holders[blocks] = holders
-        return blocks.compress(holders == 0)
+    def take_one(self) -> int:
+        """The block at the front of the line, negated if it is cached."""
+        self.num_free -= 1
+        if self._stack:
+            return self._stack.pop()
+        if (block := self._fresh) < len(self._state):
+            self._fresh = block + 1
+            return block
+        return -self._dequeue_one()
 
-    def give_back(self, *, first: Blocks, last: Blocks) -> None:
-        """Put blocks at the front and the back of the line, each in the order given."""
-        self._stack[self._height : self._height + len(first)] = first[::-1]
-        self._height += len(first)
-        if self._tail + len(last) > len(self._queue):
-            waiting = self._queue[self._head : self._tail]
+    def release(self, table: "array[int]", cached: int) -> None:
+        """Drop a holder from each block of a table, of which the first `cached` are cached.
+
+        Blocks left with none join the line deepest first: at the back if cached, else at the front.
+        """
+        self._stack += table[cached:]
+        self.num_free += len(table) - cached
+        if cached > FEW:
+            index = as_index(table[cached - 1 :: -1])
+            states = self._state_view.take(index)
+            if np.count_nonzero(states):
+                self._state_view[index] = np.maximum(states - 1, 0)
+                index = index[states == 0]
+            self._make_room(len(index))
+            self._enqueue(index)
+            self.num_free += len(index)
+        elif cached:
+            self._make_room(cached)
+            state, queue, tail = self._state, self._queue, self._tail
+            for block in table[cached - 1 :: -1]:
+                if state[block]:
+                    state[block] -= 1
+                else:
+                    queue[tail], state[block] = block, ~tail
+                    tail += 1
+            self.num_free += tail - self._tail
+            self._tail = tail
+
+    def forget_contents(self) -> None:
+        """No block is cached any more, and none is held. The line keeps its order."""
+        line, _ = self.take(free := self.num_free)
+        self._stack, self.num_free = line[::-1], free
+
+    def _dequeue_one(self) -> int:
+        if not (block := self._queue[self._head]):
+            return int(self._dequeue(1)[0])
+        self._head += 1
+        self._state[block] = 0
+        return block
+
+    def _dequeue(self, count: int) -> NDArray[np.int32]:
+        reach = count
+        while True:  # Doubling keeps the search within twice the gaps that it passes for good.
+            window = self._queue_view[self._head : min(self._head + reach, self._tail)]
+            if (found := np.count_nonzero(window)) >= count:
+                break
+            reach = 2 * reach + 64
+        blocks = window if found == len(window) == count else window[window != 0][:count]
+        self._head = ~self._state[blocks.item(-1)] + 1
+        self._state_view.put(blocks, 0)
+        return blocks
+
+    def _make_room(self, count: int) -> None:
+        """Close the gaps in the queue, if `count` more might not fit behind it."""
+        if self._tail + count > len(self._queue):
+            waiting = self._queue_view[self._head : self._tail]
             self._head = self._tail = 0
-            self._enqueue(waiting[waiting != 0])
-        self._enqueue(last)
-        self.num_free += len(first) + len(last)
+            self._enqueue(waiting[waiting != 0].astype(np.intp))
 
-    def _enqueue(self, blocks: Blocks) -> None:
-        start, self._tail = self._tail, self._tail + len(blocks)
-        self._queue[start : self._tail] = blocks
-        self._place[blocks] = np.arange(start, self._tail, dtype=np.int32)
+    def _enqueue(self, index: NDArray[np.intp]) -> None:
+        start, self._tail = self._tail, self._tail + len(index)
+        self._queue_view[start : self._tail] = index
+        self._state_view[index] = np.arange(~start, ~self._tail, -1, dtype=np.int32)

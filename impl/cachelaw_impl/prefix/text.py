@@ -2,13 +2,18 @@
 
 import hashlib
 from array import array
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
+from operator import index
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 Tokens = Sequence[int] | NDArray[np.integer[Any]]
+Marks = dict[int, bytes]
+
+_INT32 = np.dtype(np.int32)
+_PLAIN: Marks = {0: b"plain"}
 
 
 class MediaItem(NamedTuple):
@@ -28,64 +33,75 @@ class Text:
 
     __slots__ = ("marked", "marks", "tokens")
 
-    def __init__(self, tokens: "array[int]", marks: dict[int, Hashable]) -> None:
+    def __init__(self, tokens: "array[int]", marks: Marks) -> None:
         self.tokens = tokens
         self.marks = marks
-        self.marked = sorted(marks)
+        self.marked = sorted(marks) if len(marks) > 1 else None
 
 
 def pack_tokens(tokens: Tokens, vocab_size: int) -> "array[int]":
     """A checked copy of the tokens, four bytes each."""
     if isinstance(tokens, np.ndarray):
-        if tokens.ndim != 1 or tokens.dtype.kind not in "iu":
-            raise TypeError(f"tokens must be a row of integers, not {tokens.dtype}{tokens.shape}")
-        if len(tokens) and (tokens.min() < 0 or tokens.max() >= vocab_size):
-            raise _out_of_range(tokens.tolist(), vocab_size)
-        packed = array("I")
-        packed.frombytes(np.ascontiguousarray(tokens, np.int32).view(np.uint8).data)
-        return packed
-    if isinstance(tokens, bytes | bytearray | str):
+        if tokens.dtype is not _INT32 or tokens.ndim != 1:
+            tokens = _as_int32(tokens, vocab_size)
+        packed = array("I", tokens.tobytes())
+    elif isinstance(tokens, bytes | bytearray | str):
         raise TypeError(f"tokens must be integers, not {type(tokens).__name__}")
-    try:
-        packed = array("I", tokens)
-    except OverflowError:
-        raise _out_of_range(tokens, vocab_size) from None
-    except TypeError as error:
-        raise TypeError(f"tokens must be a sequence of integers: {error}") from None
-    if max(packed, default=0) >= vocab_size:
-        raise _out_of_range(packed, vocab_size)
+    else:
+        try:
+            packed = array("I", tokens)
+        except OverflowError:
+            raise _out_of_range(tokens, vocab_size) from None
+        except TypeError as error:
+            raise TypeError(f"tokens must be a sequence of integers: {error}") from None
+    # Read as unsigned, a negative token is too large. argmax starts up faster than max.
+    if len(packed) > 24:
+        largest = packed[np.frombuffer(packed, np.uint32).argmax()]
+    else:
+        largest = max(packed, default=0)
+    if largest >= vocab_size:
+        raise _out_of_range(tokens if isinstance(tokens, np.ndarray) else packed, vocab_size)
     return packed
 
 
-def _out_of_range(tokens: Iterable[int], vocab_size: int) -> ValueError:
-    position, token = next((i, t) for i, t in enumerate(tokens) if not 0 <= t < vocab_size)
+def _as_int32(tokens: NDArray[Any], vocab_size: int) -> NDArray[np.int32]:
+    if tokens.ndim != 1 or tokens.dtype.kind not in "iu":
+        raise TypeError(f"tokens must be a row of integers, not {tokens.dtype}{tokens.shape}")
+    if len(tokens) and (tokens.min() < 0 or int(tokens.max()) >= vocab_size):
+        raise _out_of_range(tokens, vocab_size)
+    return tokens.astype(np.int32)
+
+
+def _out_of_range(tokens: Iterable[Any], vocab_size: int) -> ValueError:
+    position, token = next((i, t) for i, t in enumerate(tokens) if not 0 <= int(t) < vocab_size)
     return ValueError(f"token {token} at position {position} is outside 0 to {vocab_size - 1}")
 
 
 def mark_blocks(
     length: int,
     block_size: int,
-    scope: Hashable,
+    salt: str | None,
+    lora: str | None,
     media: Iterable[MediaItem],
     embeds: NDArray[Any] | None,
-) -> dict[int, Hashable]:
-    """The marks of a prompt of `length` tokens."""
-    try:
-        hash(scope)
-    except TypeError as error:
-        raise TypeError(f"salt and lora must be hashable: {error}") from None
-    marks: dict[int, list[Hashable]] = {0: [scope]}
+) -> Marks:
+    """The marks of a prompt of `length` tokens. `repr` quotes each part, so none can alias."""
+    if salt is None and lora is None and embeds is None and not media:
+        return _PLAIN
+    parts: dict[int, list[object]] = {}
+    for name, value in (("salt", salt), ("lora", lora)):
+        if value is not None:
+            parts.setdefault(0, []).append((name, _plain_string(name, value)))
     end = 0
     for identifier, offset, size in sorted(media, key=lambda item: item[1]):
-        if not isinstance(identifier, str):
-            raise TypeError(f"a media identifier must be a string, not {identifier!r}")
+        item = (_plain_string("a media identifier", identifier), index(offset), index(size))
         if offset < end or not 1 <= size <= length - offset:
             raise ValueError(
                 f"media item {identifier!r} (offset {offset}, length {size}) must lie within "
                 f"the prompt of {length} tokens and overlap no other"
             )
         end = offset + size
-        marks.setdefault(offset // block_size, []).append((identifier, offset, size))
+        parts.setdefault(item[1] // block_size, []).append(("media", *item))
     if embeds is not None:
         if not isinstance(embeds, np.ndarray) or embeds.dtype.hasobject:
             raise TypeError("embeds must be a numpy array of numbers")
@@ -93,6 +109,12 @@ def mark_blocks(
             raise ValueError(f"embeds needs a row for each of {length} tokens, not {embeds.shape}")
         for start in range(0, length, block_size):
             rows = embeds[start : start + block_size]
-            mark = (rows.dtype.str, rows.shape, hashlib.sha256(rows.tobytes()).digest(), "embeds")
-            marks.setdefault(start // block_size, []).append(mark)
-    return {block: tuple(parts) for block, parts in marks.items()}
+            part = ("embeds", str(rows.dtype), rows.shape, hashlib.sha256(rows.tobytes()).digest())
+            parts.setdefault(start // block_size, []).append(part)
+    return _PLAIN | {block: repr(items).encode() for block, items in parts.items()}
+
+
+def _plain_string(name: str, value: str) -> str:
+    if not isinstance(value, str):
+        raise TypeError(f"{name} must be a string, not {value!r}")
+    return "".join((value, ""))  # A subclass may have a `repr` of its own.

@@ -6,193 +6,195 @@ grows with the runs on its path and not with its blocks.
 
 from array import array
 from bisect import bisect_right
-from collections import OrderedDict
-from collections.abc import Hashable
-from itertools import pairwise
+from struct import Struct
 
 import numpy as np
-from numpy.typing import NDArray
 
-from cachelaw_impl.prefix.pool import Blocks
+from cachelaw_impl.prefix.pool import FEW, as_index
+from cachelaw_impl.prefix.runs import OFFSET_BITS, OFFSET_MASK, PLACE, Runs
 from cachelaw_impl.prefix.text import Text
+from cachelaw_impl.prefix.twins import Twins
 
-Edge = tuple[int, bytes, Hashable]
-"""Where a run leaves its parent, and the tokens and the mark of its first block."""
+_BLOCK = Struct("i")
+_pack_block, _pack_place = _BLOCK.pack, PLACE.pack
 
-
-class Run:
-    """Consecutive blocks of one text. A branch leaves at any offset, so a run is never split.
-
-    An evicted block leaves a hole, 0, and its tokens stay for as long as anything lies beyond it.
-    """
-
-    __slots__ = ("blocks", "children", "copies", "edge", "id", "live", "lost", "parent", "tokens")
-
-    def __init__(self, number: int, parent: int, edge: Edge) -> None:
-        self.id = number
-        self.parent = parent  # An id, so that the tree has no reference cycle.
-        self.edge = edge
-        self.tokens = bytearray()
-        self.blocks = array("i")
-        self.live = 0
-        self.lost = 0  # Evictions since the holes at the end were last cut off.
-        self.children: dict[Edge, int] = {}
-        self.copies: dict[int, OrderedDict[int, None]] = {}  # By offset, the oldest first.
-
-
-Cursor = tuple[Run, int]
-"""The place after a prefix. It stays valid while the prefix's last block is held."""
+STRAIGHTEN_FROM_DEPTH = 4
 
 
 class PrefixTree:
     def __init__(self, num_blocks: int, block_size: int) -> None:
         self._block_size = block_size
         self._block_bytes = 4 * block_size
-        self._run_of = np.zeros(num_blocks + 1, np.int32)  # The root, 0, stands for none.
-        self._offset_of = np.zeros(num_blocks + 1, np.int32)
-        self._has_twin = np.zeros(num_blocks + 1, np.bool_)
-        self.clear()
+        self._runs = Runs(self._block_bytes)
+        self._twins = Twins(num_blocks)
+        self._place = array("q", [0]) * (num_blocks + 1)  # Meaningful while a block is cached.
+        self._place_view = np.frombuffer(self._place, np.int64)
 
-    def clear(self) -> None:
-        self.root: Cursor = (Run(0, 0, (0, b"", None)), 0)
-        self._runs = {0: self.root[0]}
-        self._spare_ids: list[int] = []
-        self._run_of[:] = 0
-        self._has_twin[:] = False
-
-    def is_cached(self, blocks: Blocks) -> NDArray[np.bool_]:
-        return self._run_of[blocks].astype(np.bool_)
-
-    def lookup(self, text: Text, limit: int) -> tuple["array[int]", Cursor]:
+    def lookup(self, text: Text, limit: int) -> "array[int]":
         """The unbroken row of cached blocks at the start of a text, at most `limit` of them."""
-        hit, cursor = array("i"), self.root
+        runs, hit, run, offset = self._runs, array("i"), 0, 0
         while len(hit) < limit:
-            run, offset, count = self._follow(cursor, text, len(hit), limit)
-            blocks = run.blocks[offset : offset + count]
-            if count and run.live < len(run.blocks):
+            run, offset, count, _ = self._follow(run, offset, text, len(hit), limit)
+            if not count:
+                break
+            blocks = runs.blocks[run][4 * offset : 4 * (offset + count)]
+            if runs.may_have_holes[run]:
                 holes = np.flatnonzero(np.frombuffer(blocks, np.int32) == 0)
                 if len(holes):
-                    del blocks[holes.item(0) :]
-                    limit = 0
-            if not blocks:
-                break
-            hit += blocks
-            cursor = (run, offset + len(blocks))
-        return hit, cursor
+                    blocks, limit = blocks[: 4 * holes.item(0)], 0
+            hit.frombytes(blocks)
+            offset += count
+        return hit
 
-    def publish(
-        self, cursor: Cursor, text: Text, table: "array[int]", start: int, end: int
-    ) -> Cursor:
-        """Enter the blocks `start` to `end` of a table, where `cursor` is the place of `start`."""
+    def publish(self, text: Text, table: "array[int]", start: int, end: int) -> None:
+        """Enter the blocks `start` to `end` of a table. Those before them are in the tree."""
+        runs, size = self._runs, self._block_size
+        place = self._place[table[start - 1]] + 1 if start else 0
+        run, offset = place >> OFFSET_BITS, place & OFFSET_MASK
         while start < end:
-            run, offset, count = self._follow(cursor, text, start, end)
+            run, offset, count, edge = self._follow(run, offset, text, start, end)
             if count:
-                self._overlay(run, offset, table[start : start + count])
+                blocks = table[start : start + count]
+                self._overlay(run, offset, blocks)
             else:
-                count = self._unmarked_until(text, start, end) - start
-                if offset < len(run.blocks) or start in text.marks:
-                    run, offset = self._branch(run, self._edge(offset, text, start)), 0
-                size = self._block_size
-                run.tokens += memoryview(text.tokens)[start * size : (start + count) * size]
-                run.blocks += table[start : start + count]
-                run.live += count
-            blocks = np.frombuffer(table[start : start + count], np.int32)
-            self._run_of[blocks] = run.id
-            self._offset_of[blocks] = np.arange(offset, offset + count, dtype=np.int32)
-            cursor, start = (run, offset + count), start + count
-        return cursor
+                count = _unmarked_until(text, start, end) - start
+                blocks = table[start : start + count]
+                if 4 * offset < len(runs.blocks[run]) or start in text.marks:
+                    run, offset = runs.branch(run, offset, edge), 0
+                runs.tokens[run] += memoryview(text.tokens)[start * size : (start + count) * size]
+                runs.blocks[run] += blocks
+            self._locate(blocks, run << OFFSET_BITS | offset)
+            offset, start = offset + count, start + count
+        if runs.depth[run] >= STRAIGHTEN_FROM_DEPTH:
+            self._straighten(run)
 
-    def evict(self, blocks: Blocks) -> None:
-        """Forget what the blocks hold. Those that are not cached are passed over."""
-        for block in blocks[self._has_twin[blocks]].tolist():
-            self._drop_twin(block)
-        ids, offsets = self._run_of[blocks], self._offset_of[blocks]
-        self._run_of[blocks] = 0
-        changes = np.flatnonzero(ids[1:] != ids[:-1]) + 1
-        for start, end in pairwise((0, *changes.tolist(), len(blocks))):
-            if number := ids.item(start):
-                run = self._runs[number]
-                np.frombuffer(run.blocks, np.int32)[offsets[start:end]] = 0
-                run.live -= end - start
-                run.lost += end - start
-                self._prune(run)
+    def publish_last(self, text: Text, table: "array[int]", index: int) -> None:
+        """`publish` for the block that ends a text. Mostly it just lengthens a run."""
+        if index not in text.marks:
+            runs, place = self._runs, self._place[table[index - 1]] + 1
+            run, offset = place >> OFFSET_BITS, place & OFFSET_MASK
+            blocks = runs.blocks[run]
+            if len(blocks) == 4 * offset and runs.last_fork[run] < offset:
+                block = table[index]
+                self._place[block] = place
+                blocks += _pack_block(block)
+                runs.tokens[run] += text.tokens[-self._block_size :]
+                return
+        self.publish(text, table, index, index + 1)
 
-    def _follow(self, cursor: Cursor, text: Text, start: int, end: int) -> tuple[Run, int, int]:
-        """The run and offset at which the text goes on, and for how many blocks. 0 if nowhere."""
-        run, offset = cursor
-        edge = self._edge(offset, text, start)
-        if edge[2] is not None or not run.tokens.startswith(edge[1], offset * self._block_bytes):
-            if edge not in run.children:
-                return run, offset, 0
-            run, offset = self._runs[run.children[edge]], 0
-        most = min(self._unmarked_until(text, start, end) - start, len(run.blocks) - offset)
+    def evict(self, blocks: "array[int]") -> None:
+        """Forget what cached blocks hold. A release lines them up as descending stretches."""
+        if len(blocks) > FEW:
+            index = as_index(blocks)
+            if self._twins.next and (doubled := self._twins.has_twin.take(index)).any():
+                for position in np.flatnonzero(doubled).tolist():
+                    doubled[position] = self._leave_twins(blocks[position])
+                if not len(index := index[~doubled]):
+                    return
+            places = self._place_view.take(index)
+            breaks = (places[:-1] - places[1:] != 1).nonzero()[0].tolist()
+            first = 0
+            for last in (*breaks, len(places) - 1):
+                self._erase(places.item(last), last - first + 1)
+                first = last + 1
+            return
+        lowest = count = 0
+        for block in blocks:
+            if block in self._twins.next and self._leave_twins(block):
+                continue
+            place = self._place[block]
+            if count and place != lowest - 1:
+                self._erase(lowest, count)
+                count = 0
+            lowest, count = place, count + 1
+        if count:
+            self._erase(lowest, count)
+
+    def evict_one(self, block: int) -> None:
+        if not (block in self._twins.next and self._leave_twins(block)):
+            self._erase(self._place[block], 1)
+
+    def _erase(self, place: int, count: int) -> None:
+        offset = place & OFFSET_MASK
+        self._runs.erase(place >> OFFSET_BITS, offset, offset + count)
+
+    def _follow(
+        self, run: int, offset: int, text: Text, start: int, end: int
+    ) -> tuple[int, int, int, bytes]:
+        """The run and offset at which a text goes on from block `start`, and for how many blocks.
+
+        If it does not, the count is 0, and the last value is the edge that a new run would have.
+        """
+        runs, size, width = self._runs, self._block_size, self._block_bytes
+        first = text.tokens[start * size : (start + 1) * size].tobytes()
+        mark = text.marks.get(start, b"")
+        if mark or not runs.tokens[run].startswith(first, offset * width):
+            edge = _pack_place(run << OFFSET_BITS | offset) + first + mark
+            if (child := runs.child_at.get(edge)) is None:
+                return run, offset, 0, edge
+            run, offset = child, 0
+        most = min(_unmarked_until(text, start, end) - start, len(runs.blocks[run]) // 4 - offset)
         # Try all of it, then halve. Only what is still in doubt is compared again.
-        tokens, size = memoryview(text.tokens), self._block_size
+        known, tokens = runs.tokens[run], memoryview(text.tokens)
         equal, tried = 1, most
         while equal < most:
             doubtful = tokens[(start + equal) * size : (start + tried) * size]
-            if run.tokens.startswith(doubtful, (offset + equal) * self._block_bytes):
+            if known.startswith(doubtful, (offset + equal) * width):
                 equal = tried
             else:
                 most = tried - 1
             tried = (equal + most + 1) // 2
-        return run, offset, equal
+        return run, offset, equal, b""
 
-    def _edge(self, offset: int, text: Text, block: int) -> Edge:
-        size = self._block_size
-        return (
-            offset,
-            text.tokens[block * size : (block + 1) * size].tobytes(),
-            text.marks.get(block),
-        )
-
-    @staticmethod
-    def _unmarked_until(text: Text, start: int, end: int) -> int:
-        """A marked block begins a run of its own, so this one stops short of the next."""
-        following = bisect_right(text.marked, start)
-        return min(end, text.marked[following]) if following < len(text.marked) else end
-
-    def _branch(self, parent: Run, edge: Edge) -> Run:
-        number = self._spare_ids.pop() if self._spare_ids else len(self._runs)
-        parent.children[edge] = number
-        run = self._runs[number] = Run(number, parent.id, edge)
-        return run
-
-    def _overlay(self, run: Run, offset: int, blocks: "array[int]") -> None:
-        """Blocks whose tokens are already in the run fill its holes, or wait as copies."""
-        old = np.frombuffer(run.blocks, np.int32)[offset : offset + len(blocks)]
-        new, holes = np.frombuffer(blocks, np.int32), old == 0
-        twins = np.flatnonzero(old)
-        self._has_twin[old[twins]] = self._has_twin[new[twins]] = True
-        for index in twins.tolist():
-            run.copies.setdefault(offset + index, OrderedDict())[blocks[index]] = None
-        old[holes] = new[holes]
-        run.live += len(blocks) - len(twins)
-
-    def _drop_twin(self, block: int) -> None:
-        """Forget one of several equal blocks. The oldest of the rest serves from now on."""
-        if not self._has_twin[block]:
-            return  # Its last twin went earlier in the same eviction.
-        run, offset = self._runs[self._run_of.item(block)], self._offset_of.item(block)
-        copies = run.copies[offset]
-        if run.blocks[offset] == block:
-            run.blocks[offset], _ = copies.popitem(last=False)
+    def _locate(self, blocks: "array[int]", first_place: int) -> None:
+        if len(blocks) > FEW:
+            self._place_view[as_index(blocks)] = np.arange(first_place, first_place + len(blocks))
         else:
-            del copies[block]
-        if not copies:
-            del run.copies[offset]
-            self._has_twin[run.blocks[offset]] = False
-        self._run_of[block], self._has_twin[block] = 0, False
+            for place, block in enumerate(blocks, first_place):
+                self._place[block] = place
 
-    def _prune(self, run: Run) -> None:
-        """Keep memory in step with the live blocks, at a cost that is spread over the evictions."""
-        while run.id and not run.live and not run.children:
-            parent = self._runs[run.parent]
-            del parent.children[run.edge], self._runs[run.id]
-            self._spare_ids.append(run.id)
-            run = parent
-        if run.live and 2 * run.lost > len(run.blocks):
-            last_live = np.flatnonzero(np.frombuffer(run.blocks, np.int32)).item(-1)
-            length = max([last_live + 1, *(edge[0] for edge in run.children)])
-            del run.blocks[length:], run.tokens[length * self._block_bytes :]
-            run.lost = 0
+    def _overlay(self, run: int, offset: int, blocks: "array[int]") -> None:
+        """Blocks whose tokens are already in the run fill its holes, or wait as twins."""
+        row = self._runs.blocks[run]
+        old = array("i", row[4 * offset : 4 * (offset + len(blocks))])
+        for index, (oldest, block) in enumerate(zip(old, blocks, strict=True), offset):
+            if oldest:
+                self._twins.add(oldest, block)
+            else:
+                _BLOCK.pack_into(row, 4 * index, block)
+
+    def _leave_twins(self, block: int) -> bool:
+        """Let the oldest of a block's twins serve in its stead. False if it has none left."""
+        if block not in self._twins.next:
+            return False
+        following, place = self._twins.remove(block), self._place[block]
+        row, at = self._runs.blocks[place >> OFFSET_BITS], 4 * (place & OFFSET_MASK)
+        if _BLOCK.unpack_from(row, at)[0] == block:
+            _BLOCK.pack_into(row, at, following)
+        return True
+
+    def _straighten(self, run: int) -> None:
+        """Make a deep leaf part of its parent, and the parent's end the branch.
+
+        A conversation that leaves the end of its last turn behind would otherwise gain a run a
+        turn, and each lookup would walk them all.
+        """
+        runs = self._runs
+        (place,) = PLACE.unpack_from(runs.edge[run])
+        parent, offset = place >> OFFSET_BITS, place & OFFSET_MASK
+        marked = len(runs.edge[run]) > PLACE.size + self._block_bytes
+        if marked or runs.last_fork[run] or runs.last_fork[parent] > offset:
+            return
+        leaf, tail = array("i", runs.blocks[run]), array("i", runs.blocks[parent][4 * offset :])
+        moved = as_index(leaf + tail)
+        if moved.all() and not (self._twins.next and self._twins.has_twin.take(moved).any()):
+            runs.swap_with_tail(run, parent, offset)
+            self._locate(leaf, place)
+            self._locate(tail, run << OFFSET_BITS)
+
+
+def _unmarked_until(text: Text, start: int, end: int) -> int:
+    """A marked block begins a run of its own, so this one stops short of the next."""
+    if text.marked and (following := bisect_right(text.marked, start)) < len(text.marked):
+        return min(end, text.marked[following])
+    return end

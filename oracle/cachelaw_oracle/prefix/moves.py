@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
 from hypothesis.strategies import DrawFn, composite
 
@@ -22,6 +23,7 @@ from cachelaw_spec.prefix import (
     Resume,
     Traits,
 )
+from cachelaw_spec.prefix.garbage import TURNOVERS
 from cachelaw_spec.prefix.identity import followed_by
 from cachelaw_spec.prefix.state import State, held_blocks, running
 
@@ -32,9 +34,10 @@ ALWAYS_POSSIBLE = ("chunks", "decode", "abort", "preempt", "reset")
 @composite
 def plans(draw: DrawFn, traits: Traits) -> Plan:
     """Small pools are soon under pressure. Large ones keep owing hits."""
-    config = Config(
-        pick(draw, traits.block_sizes), pick(draw, (1, 2, 3, 4, 5, 6, 8, 8, 12, 16, 24, 40))
-    )
+    size = pick(draw, traits.block_sizes)
+    blocks = min(pick(draw, (1, 2, 3, 4, 5, 6, 8, 8, 12, 16, 24, 40)), max(4, 192 // size))
+    host = pick(draw, (0, 0, 0, 0, 1, 3, 8, 64)) if traits.host_tier else 0
+    config = Config(size, blocks, host, traits.gates_whole_prompts and one_in(draw, 2))
     possible = [*ALWAYS_POSSIBLE, *(name for name in OPTIONAL if getattr(traits, name))]
     features = {name for name in possible if one_in(draw, 2)}
     return Plan(config, frozenset(features | {"decode"} if "drafts" in features else features))
@@ -197,13 +200,16 @@ def _reuse_name(scene: Scene) -> Operations:
 
 
 def _reset(scene: Scene) -> Operations:
-    if one_in(scene.draw, 3):
-        return (Reset(),)
-    return (*_drain(scene.state), Reset(), *_come_back(scene))
+    if one_in(scene.draw, 2):
+        return (*_drain(scene.state), Reset(), *_come_back(scene))
+    # A request is half done when the reset comes, and the same prompt follows it twice.
+    name, same = scene.new_name(), _one_more(scene.earlier(), scene.plan.config)
+    halfway = (Admit(name, same, scene.plan.config.block_size), Commit(), Reset())
+    return (*halfway, Advance(name), Commit(), *scene.visit(same, 1), *scene.visit(same, 2))
 
 
 def _drain(state: State) -> Operations:
-    return (Commit(),) * bool(running(state)) + tuple(map(Release, running(state)))
+    return (Commit(), *map(Release, running(state)))
 
 
 @composite
@@ -220,10 +226,21 @@ def moves(draw: DrawFn, plan: Plan, state: State, steps: Sequence[Step]) -> Oper
 
 
 def probes(state: State, steps: Sequence[Step]) -> Iterator[Operations]:
-    """Fill the pool, which shows leaks and the whole order of eviction.
+    """Fill the pool, which shows leaks and the order of eviction, and see that it still caches.
 
     If hits are still owed, also ask for the oldest text, which the first probe has evicted.
     """
-    yield (*_drain(state), Admit("fill", Prompt((3,) * state.config.pool_tokens)))
+    config, unseen = state.config, Prompt((4,) * state.config.block_size)
+    turnovers, waiting = 1, [name for name in state.requests if name not in running(state)]
+    if state.traits.counts_objects and config.pool_tokens <= 16 and len(steps) % 4 == 0:
+        turnovers += TURNOVERS
+    fills = [_fill(config, turn) for turn in range(turnovers)]
+    reuse = (Admit("new", unseen), Commit(), Admit("again", _one_more(unseen, config)))
+    yield (*_drain(state), *map(Abort, waiting), *chain(*fills), *reuse)
     if not state.under_pressure:
-        yield tuple(Admit("probe", _one_more(text, state.config)) for text in contents(steps)[:1])
+        yield tuple(Admit("probe", _one_more(text, config)) for text in contents(steps)[:1])
+
+
+def _fill(config: Config, turn: int) -> Operations:
+    name = f"fill{turn}"
+    return Admit(name, Prompt((5 + turn,) * config.pool_tokens)), Commit(), Release(name)

@@ -1,12 +1,13 @@
 """The paged KV prefix cache, with one full-attention group.
 
 Read `identity` (what makes two prefixes the same), `operations` and `laws`; then `judge`, which
-follows an engine through a history with the checks of `hits`, `tables` and `progress`.
+follows an engine through a history with the checks of `hits`, `tables` and `progress`. `copies`
+and `garbage` matter only to engines with those traits.
 """
 
 from cachelaw_spec.contract import Contract
 from cachelaw_spec.prefix.caller import objection
-from cachelaw_spec.prefix.identity import PLACEHOLDER, Lora, Media, Prompt
+from cachelaw_spec.prefix.identity import PLACEHOLDER, Lora, Media, Prompt, prefix_of, stamp
 from cachelaw_spec.prefix.judge import judge
 from cachelaw_spec.prefix.laws import LAWS
 from cachelaw_spec.prefix.operations import (
@@ -15,6 +16,7 @@ from cachelaw_spec.prefix.operations import (
     Advance,
     Commit,
     Config,
+    Copy,
     Extend,
     Outcome,
     Preempt,
@@ -34,6 +36,7 @@ __all__ = [
     "Advance",
     "Commit",
     "Config",
+    "Copy",
     "Extend",
     "Lora",
     "Media",
@@ -44,6 +47,8 @@ __all__ = [
     "Reset",
     "Resume",
     "Traits",
+    "prefix_of",
+    "stamp",
 ]
 
 CONTRACT = Contract(

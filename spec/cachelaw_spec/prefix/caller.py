@@ -19,6 +19,10 @@ MAX_TOKEN = 2**31 - 1
 
 def objection(state: State, operation: Operation) -> str | None:
     """Why a caller may not do this now, or None if it may."""
+    if state.config.host_blocks and not state.traits.host_tier:
+        return "this engine has no host tier"
+    if state.config.whole_prompt_must_fit and not state.traits.gates_whole_prompts:
+        return "this engine does not support whole_prompt_must_fit"
     match operation:
         case Admit(chunk=int(n)) | Advance(chunk=int(n)) | Resume(chunk=int(n)) if n < 1:
             return "a chunk has at least one token"

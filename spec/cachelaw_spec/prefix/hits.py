@@ -1,8 +1,10 @@
 """Safety of reuse: is what a request is told to read really its own KV?"""
 
+from collections.abc import Mapping
+
 from cachelaw_spec.contract import Evidence, Violation
 from cachelaw_spec.prefix import laws
-from cachelaw_spec.prefix.identity import Prompt, describe, differences, prefix_of
+from cachelaw_spec.prefix.identity import Prompt, describe, differences, prefix_of, stamp
 from cachelaw_spec.prefix.state import Address, Slot, State, addresses, read, running
 
 
@@ -42,6 +44,19 @@ def check_reads(state: State) -> Evidence:
                 if read(state, address) is None:
                     yield _unwritten(address, prefix_of(request.content, position + 1))
                     return
+
+
+def check_bytes(state: State, read_back: Mapping[str, tuple[int, ...]]) -> Evidence:
+    """At a forward pass: the real memory holds what the shadow does."""
+    for name, request in running(state).items():
+        found = dict(enumerate(read_back.get(name, ())))
+        end = request.scheduled if request.in_flight else 0
+        for position, address in addresses(state, name, 0, end).items():
+            if (slot := read(state, address)) and found.get(position) != stamp(slot.prefix):
+                expected = f"stamp {stamp(slot.prefix)} at position {position} of {name}"
+                observed = f"block {address[0]} gives {found.get(position)}"
+                yield Violation(laws.HIT_IS_SOUND, "stored bytes differ", expected, observed)
+                return
 
 
 def _fault(state: State, address: Address, wanted: Prompt) -> Violation | None:

@@ -1,5 +1,6 @@
 """What the KV at a position depends on, and so when two requests may share it."""
 
+import zlib
 from dataclasses import dataclass
 
 PLACEHOLDER = 0
@@ -68,6 +69,11 @@ def differences(written: Prompt, wanted: Prompt) -> frozenset[str]:
         "embeds": written.embeds != wanted.embeds,
     }
     return frozenset(part for part, differs in parts.items() if differs)
+
+
+def stamp(prefix: Prompt) -> int:
+    """32 bits that stand for a prefix's KV, for an adapter to write into real memory."""
+    return zlib.crc32(ascii(prefix).encode())
 
 
 def describe(prompt: Prompt) -> str:

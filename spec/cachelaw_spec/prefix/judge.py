@@ -9,8 +9,8 @@ from typing import assert_never
 
 from cachelaw_spec.contract import Judgement, Law, Violation, judgement
 from cachelaw_spec.frozen import FrozenMap
-from cachelaw_spec.prefix import hits, progress, tables
-from cachelaw_spec.prefix.identity import followed_by, prefix_of
+from cachelaw_spec.prefix import copies, garbage, hits, progress, shadow, tables
+from cachelaw_spec.prefix.identity import followed_by
 from cachelaw_spec.prefix.operations import (
     Abort,
     Admit,
@@ -25,7 +25,11 @@ from cachelaw_spec.prefix.operations import (
     Reset,
     Resume,
 )
-from cachelaw_spec.prefix.state import Request, Slot, State, addresses, running
+from cachelaw_spec.prefix.state import (
+    Request,
+    State,
+    running,
+)
 
 Step = tuple[State, list[Law | Violation]]
 
@@ -34,22 +38,26 @@ def judge(before: State, operation: Operation, outcome: Outcome) -> Judgement:
     """Follow the engine through one valid operation, and say which laws that tested and broke."""
     reported = FrozenMap({name: table for name, table in outcome.tables.items() if table})
     after = replace(before, tables=reported, free_blocks=outcome.free_blocks)
+    for copy in outcome.copies:
+        after = copies.perform_copy(after, copy)
     match operation:
         case Admit() | Advance() | Extend() | Resume():
             after, evidence = _allocate(before, after, operation, outcome)
         case Commit():
-            after, evidence = _commit(before, after)
+            after, evidence = _commit(before, after, outcome)
         case Release() | Abort() | Preempt():
-            after, evidence = _leave(after, operation), []
+            after, evidence = _leave(before, after, operation, outcome)
         case Reset():
             evidence = [*progress.check_reset(before, outcome.refused)]
-            after = after if outcome.refused else _reset(after)
+            after = after if outcome.refused else shadow.reset(after)
         case _:
             assert_never(operation)
     if outcome.refused:
         evidence += tables.check_refusal(before, after)
-    elif not (isinstance(operation, Commit) and before.traits.merges_duplicates):
+    if not (isinstance(operation, Commit) and before.traits.merges_duplicates):
         evidence += tables.check_stability(before, after)
+    if outcome.copies:
+        evidence += [*copies.check_targets(before, outcome.copies), *copies.check_host_size(after)]
     evidence += [*tables.check_coverage(after), *tables.check_conservation(before, after)]
     return judgement(after, evidence)
 
@@ -74,9 +82,11 @@ def _allocate(before: State, after: State, operation: Allocation, outcome: Outco
     chunk = length if isinstance(operation, Extend) else operation.chunk or length
     after = _store(after, name, replace(request, scheduled=min(request.computed + chunk, length)))
     evidence += tables.check_ownership(after, name)
+    if isinstance(operation, Advance | Extend):
+        evidence += garbage.check_garbage(before, after, name, outcome)
     taken = len(after.tables.get(name, ())[kept:])
     after = replace(progress.feel_pressure(after, taken), blocks_taken=after.blocks_taken + taken)
-    return _plan_writes(after, name), evidence
+    return shadow.plan_writes(progress.note_made(after, after.requests[name]), name), evidence
 
 
 def _as_asked(state: State, operation: Allocation) -> Request:
@@ -96,30 +106,19 @@ def _store(state: State, name: str, request: Request) -> State:
     return replace(state, requests=requests, media_lengths=state.media_lengths.updated(lengths))
 
 
-def _plan_writes(state: State, name: str) -> State:
-    """Enter what the next forward pass writes for a request. The old contents are lost."""
-    request = state.requests[name]
-    content = followed_by(request.content, request.drafts)
-    targets = addresses(state, name, request.computed, request.scheduled + len(request.drafts))
-    planned = {
-        address: Slot(prefix_of(content, position + 1), name, draft=position >= request.scheduled)
-        for position, address in targets.items()
-    }
-    overwritten = dict(state.overwritten)
-    for block, offset in planned.keys() & state.written.keys():
-        old = state.written[block, offset].prefix
-        overwritten[old] = overwritten.get(old, frozenset()) | {block}
-    return replace(
-        state,
-        written=state.written.without(planned),
-        planned=state.planned.updated(planned),
-        overwritten=FrozenMap(overwritten),
+def _commit(before: State, after: State, outcome: Outcome) -> Step:
+    during = replace(after, tables=before.tables)
+    in_flight = after.copies[-outcome.copies_in_flight :] if outcome.copies_in_flight > 0 else ()
+    evidence = [*hits.check_reads(during), *copies.check_landed(during, in_flight)]
+    if before.traits.reads_back:
+        evidence += hits.check_bytes(during, outcome.read_back or {})
+    after = replace(
+        after,
+        written=after.written.updated(after.planned),
+        planned=FrozenMap(),
+        copies=in_flight,
+        left_in_flight=frozenset(),
     )
-
-
-def _commit(before: State, after: State) -> Step:
-    evidence = [*hits.check_reads(before)]
-    after = replace(after, written=after.written.updated(after.planned), planned=FrozenMap())
     for name, request in running(before).items():
         if request.in_flight:
             after = _store(after, name, replace(request, computed=request.scheduled, drafts=()))
@@ -141,26 +140,16 @@ def _check_merge(before: State, after: State, name: str) -> list[Law | Violation
     ]
 
 
-def _leave(state: State, operation: Release | Abort | Preempt) -> State:
-    name, request = operation.request, state.requests[operation.request]
-    abandoned = {address: slot for address, slot in state.planned.items() if slot.writer == name}
-    state = replace(state, planned=state.planned.without(abandoned))
-    if state.traits.caller_ensures_written:
-        state = replace(state, written=state.written.updated(abandoned))
-    if isinstance(operation, Release):
-        state = progress.publish(state, request, "release")
+def _leave(
+    before: State, after: State, operation: Release | Abort | Preempt, outcome: Outcome
+) -> Step:
+    name, request = operation.request, before.requests[operation.request]
+    if request.in_flight:
+        after = shadow.abandon(after, name, before.tables.get(name, ()))
     if isinstance(operation, Preempt):
-        return _store(state, name, Request(request.content, request.prompt_length, running=False))
-    return replace(state, requests=state.requests.without([name]))
-
-
-def _reset(state: State) -> State:
-    old = {address: replace(slot, before_reset=True) for address, slot in state.written.items()}
-    # Requests that run on through a reset build on dead blocks, so no hit is owed after that.
-    return replace(
-        state,
-        written=FrozenMap(old),
-        visible=FrozenMap(),
-        blocks_taken=0,
-        under_pressure=bool(running(state)),
-    )
+        return _store(after, name, Request(request.content, request.prompt_length, False)), []
+    if isinstance(operation, Release):
+        after = progress.publish(after, request, "release")
+    after = replace(after, requests=after.requests.without([name]))
+    after = garbage.note_footprint(before, after, outcome)
+    return after, [*garbage.check_freed(outcome), *garbage.check_footprints(before, after)]

@@ -77,11 +77,32 @@ RESET_IS_TOTAL = Law(
     "After a reset succeeds, nothing written before it is reused.",
     premise="a request wants a block written before a reset",
 )
+COPIES_LAND_FIRST = Law(
+    "prefix.copies-land-first",
+    "safety",
+    "A forward pass neither reads nor reuses a block whose copy is still in flight.",
+    premise="a forward pass follows a copy",
+    needs="host_tier",
+)
+FINISHED_REQUEST_IS_FREED = Law(
+    "prefix.finished-request-is-freed",
+    "safety",
+    "A finished request is freed at once, without the cycle collector.",
+    premise="a request is released or aborted",
+    needs="counts_objects",
+)
+BOOKKEEPING_IS_BOUNDED = Law(
+    "prefix.bookkeeping-is-bounded",
+    "safety",
+    "The cache's bookkeeping does not keep growing as requests come and go.",
+    premise="the whole pool has turned over a dozen times",
+    needs="counts_objects",
+)
 HIT_IS_LONGEST = Law(
     "prefix.hit-is-longest",
     "progress",
-    "Until the pool has been under pressure, a request hits all of its visible prefix.",
-    premise="a request has a visible prefix and there has been no pressure",
+    "A request hits all of its visible prefix that cannot have been evicted.",
+    premise="there has been no pressure, or a running request holds the only copy ever made",
 )
 WHAT_FITS_IS_ADMITTED = Law(
     "prefix.what-fits-is-admitted",
@@ -101,6 +122,13 @@ IDLE_RESET_SUCCEEDS = Law(
     "A reset succeeds while no request is running.",
     premise="a reset while no request is running",
 )
+DECODING_MAKES_NO_GARBAGE = Law(
+    "prefix.decoding-makes-no-garbage",
+    "advisory",
+    "An allocation that neither adds nor fills a block leaves no new object for the collector.",
+    premise="an allocation neither adds nor fills a block",
+    needs="counts_objects",
+)
 
 LAWS = (
     HIT_IS_SOUND,
@@ -115,9 +143,13 @@ LAWS = (
     LAST_TOKEN_IS_COMPUTED,
     REFUSAL_IS_HARMLESS,
     RESET_IS_TOTAL,
+    COPIES_LAND_FIRST,
+    FINISHED_REQUEST_IS_FREED,
+    BOOKKEEPING_IS_BOUNDED,
     HIT_IS_LONGEST,
     WHAT_FITS_IS_ADMITTED,
     POOL_IS_RECOVERED,
     IDLE_RESET_SUCCEEDS,
+    DECODING_MAKES_NO_GARBAGE,
     *universal_laws("prefix"),
 )

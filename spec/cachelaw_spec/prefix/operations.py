@@ -6,6 +6,7 @@ says that the pass ran, for every request that was given slots since the last on
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Literal
 
 from cachelaw_spec.prefix.identity import Prompt
 
@@ -18,10 +19,16 @@ class Config:
 
     block_size: int
     num_blocks: int
+    host_blocks: int = 0
+    """The size of the host tier, for an engine with the trait `host_tier`."""
+    whole_prompt_must_fit: bool = False
+    """Refuse a new request unless all of it fits, for an engine with `gates_whole_prompts`."""
 
     def __post_init__(self) -> None:
         if min(self.block_size, self.num_blocks) < 1 or self.pool_tokens > MAX_POOL_TOKENS:
             raise ValueError(f"a pool holds from 1 to {MAX_POOL_TOKENS} tokens")
+        if self.host_blocks < 0:
+            raise ValueError("host_blocks cannot be negative")
 
     @property
     def pool_tokens(self) -> int:
@@ -100,6 +107,15 @@ Allocation = Admit | Advance | Extend | Resume
 Operation = Allocation | Commit | Release | Abort | Preempt | Reset
 
 
+@dataclass(frozen=True)
+class Copy:
+    """A whole block goes to a host slot (`offload`), comes from one (`load`), or stays `within`."""
+
+    kind: Literal["offload", "load", "within"]
+    source: int
+    target: int
+
+
 @dataclass(frozen=True, kw_only=True)
 class Outcome:
     """The cache after an operation."""
@@ -112,3 +128,17 @@ class Outcome:
     """The block table of every running request. Any integers will do as block ids."""
     free_blocks: int | None = field(default=None, metadata={"optional": True})
     """How many blocks no request holds, cached ones included, if the engine keeps count."""
+    copies: tuple[Copy, ...] = ()
+    """The copies that this operation started, in order."""
+    copies_in_flight: int = 0
+    """For `Commit`: how many of the latest copies the forward pass did not wait for."""
+
+    # Measurements. They are no part of the answer, so a profile does not predict them.
+    read_back: Mapping[str, tuple[int, ...]] | None = field(default=None, compare=False)
+    """For `Commit`: the `stamp` in real memory at each position of each request in the pass."""
+    new_objects: int | None = field(default=None, compare=False)
+    """For `Advance` and `Extend`: the objects left for the collector, the result included."""
+    request_lingers: bool | None = field(default=None, compare=False)
+    """For `Release` and `Abort`: the engine's request outlived the adapter's last reference."""
+    footprint: int | None = field(default=None, compare=False)
+    """When the last request leaves a full pool: the references that the cache can reach."""

@@ -103,7 +103,8 @@ def allocate(
     table = pool.tables.get(name, hit)
     line = tuple(block for block in pool.line if block not in hit)
     missing = max(0, pool.config.blocks_for(end + drafts) - len(table))
-    if missing > len(line):
+    gated = pool.config.whole_prompt_must_fit and name not in pool.tables
+    if (pool.config.blocks_for(length) - len(table) if gated else missing) > len(line):
         return None
     taken, line = line[:missing], line[missing:]
     table += taken
@@ -132,8 +133,9 @@ def release(pool: Pool, name: str) -> Pool:
 
 
 def binds(pool: Pool) -> bool:
-    """Releases key an adapter by its id, its name, or its name and path. All may be right."""
-    return all(weights_differ(one, other) for one, other in combinations(pool.loras, 2))
+    """The profile has no host tier, and releases rightly differ in how they key an adapter."""
+    distinct = all(weights_differ(one, other) for one, other in combinations(pool.loras, 2))
+    return distinct and not pool.config.host_blocks
 
 
 def _with_content(pool: Pool, name: str, content: Prompt) -> Pool:
@@ -146,6 +148,7 @@ _TRAITS = Traits(
     media=True,
     embeds=True,
     drafts=True,
+    gates_whole_prompts=True,
     prompt_visible_at="allocation",
     decoded_visible_at="allocation",
     caller_ensures_written=True,

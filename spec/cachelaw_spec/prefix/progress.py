@@ -1,5 +1,6 @@
 """Progress: what an engine owes, since a cache that refuses and never hits is perfectly safe."""
 
+import math
 from dataclasses import replace
 from typing import get_args
 
@@ -29,27 +30,46 @@ def publish(state: State, request: Request, now: Moment) -> State:
     return replace(state, visible=state.visible.updated(visible_prefixes(state, request, now)))
 
 
+def note_made(state: State, request: Request, *, abandoned: bool = False) -> State:
+    """Record the blocks that a request's next forward pass completes, or would have."""
+    size = state.config.block_size
+    ends = range((request.computed // size + 1) * size, request.scheduled + 1, size)
+    texts = [request.content.tokens[:end] for end in ends]
+    made = {text: text not in state.made_once and not abandoned for text in texts}
+    return replace(state, made_once=state.made_once.updated(made))
+
+
 def blocks_wanted(state: State, name: str, request: Request) -> int:
     """The blocks that all of a request needs beyond those it has, if nothing hits."""
-    needed = state.config.blocks_for(len(request.content.tokens) + len(request.drafts))
-    return max(0, needed - len(state.tables.get(name, ())))
+    slots = len(request.content.tokens) + len(request.drafts) + state.traits.lookahead_tokens
+    return max(0, state.config.blocks_for(slots) - len(state.tables.get(name, ())))
 
 
 def feel_pressure(state: State, blocks: int) -> State:
-    """Note a demand for blocks. No engine needs to evict until it has used each block once."""
+    """Note a demand for blocks. Nothing need be lost until the larger tier has been used up."""
     demand = state.blocks_taken + blocks + state.traits.spare_blocks
-    return replace(state, under_pressure=state.under_pressure or demand > state.config.num_blocks)
+    room = max(state.config.num_blocks, state.config.host_blocks)
+    return replace(state, under_pressure=state.under_pressure or demand > room)
+
+
+def owed_prefixes(state: State) -> dict[Prompt, str]:
+    """Under pressure only held blocks are sure to be there, and only those that never had a twin:
+    an engine may have entered the other copy in its index, and evicted that."""
+    owed = {} if state.under_pressure else dict(state.visible)
+    for request in running(state).values():
+        if request.computed_at_reset is None:
+            passed = replace(request, scheduled=request.computed)
+            shown = visible_prefixes(state, passed, "commit")
+            for prefix, kind in (shown | visible_prefixes(state, request, "allocation")).items():
+                if state.under_pressure and not state.made_once.get(prefix.tokens):
+                    break
+                owed[prefix] = kind
+    return owed
 
 
 def check_longest(state: State, content: Prompt, hit_tokens: int) -> Evidence:
     """Judge a lookup, in the state before it."""
-    if state.under_pressure:
-        return
-    visible = dict(state.visible)
-    for request in running(state).values():
-        if request.in_flight:
-            visible |= visible_prefixes(state, request, "allocation")
-    size = state.config.block_size
+    visible, size = owed_prefixes(state), state.config.block_size
     boundaries = range(size, len(content.tokens), size)
     owed = [length for length in boundaries if prefix_of(content, length) in visible]
     if owed:
@@ -63,12 +83,14 @@ def check_longest(state: State, content: Prompt, hit_tokens: int) -> Evidence:
 def check_admission(state: State, name: str, request: Request, refused: bool) -> Evidence:
     """Judge an allocation, in the state before it. Room may be kept for unfinished prompts."""
     others = {other: them for other, them in running(state).items() if other != name}
-    promised = sum(blocks_wanted(state, other, them) for other, them in others.items())
-    room = state.config.num_blocks - len(held_blocks(state)) - promised
+    kept = sum(blocks_wanted(state, other, them) for other, them in others.items())
+    if others and name not in running(state):
+        kept += math.ceil(state.traits.watermark * state.config.num_blocks)
+    room = state.config.num_blocks - len(held_blocks(state) | state.left_in_flight) - kept
     wanted = blocks_wanted(state, name, request)
     if wanted > room:
         return
-    fills_pool = not others and wanted == room > 0
+    fills_pool = not others and not state.left_in_flight and wanted == room > 0
     law = laws.POOL_IS_RECOVERED if fills_pool else laws.WHAT_FITS_IS_ADMITTED
     yield law
     if refused:
@@ -78,7 +100,7 @@ def check_admission(state: State, name: str, request: Request, refused: bool) ->
 
 
 def check_reset(state: State, refused: bool) -> Evidence:
-    if not running(state):
+    if not running(state) and not state.left_in_flight:
         yield laws.IDLE_RESET_SUCCEEDS
         if refused:
             yield Violation(laws.IDLE_RESET_SUCCEEDS, "refused", "the reset succeeds", "refused")

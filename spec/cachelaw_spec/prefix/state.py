@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from cachelaw_spec.frozen import FrozenMap
 from cachelaw_spec.prefix.identity import Prompt
-from cachelaw_spec.prefix.operations import Config
+from cachelaw_spec.prefix.operations import Config, Copy
 from cachelaw_spec.prefix.traits import Traits
 
 Address = tuple[int, int]
@@ -26,6 +26,8 @@ class Request:
     """Leading tokens that will be computed once the next forward pass has run."""
     drafts: tuple[int, ...] = ()
     """Draft tokens that the next forward pass writes after those."""
+    computed_at_reset: int | None = None
+    """Set if it ran on through a reset. All that it computes from such KV is as stale."""
 
     @property
     def in_flight(self) -> bool:
@@ -52,6 +54,9 @@ class State:
     # What the engine last reported.
     tables: FrozenMap[str, tuple[int, ...]] = field(default_factory=FrozenMap)
     free_blocks: int | None = None
+    left_in_flight: frozenset[int] = frozenset()
+    """The blocks of requests that left before their pass. They may be kept until it has run."""
+    footprints: tuple[int, ...] = ()
 
     # The shadow memory.
     written: FrozenMap[Address, Slot] = field(default_factory=FrozenMap)
@@ -59,10 +64,15 @@ class State:
     """What the next forward pass writes."""
     overwritten: FrozenMap[Prompt, frozenset[int]] = field(default_factory=FrozenMap)
     """The blocks that once held each prefix."""
+    host: FrozenMap[Address, Slot] = field(default_factory=FrozenMap)
+    copies: tuple[Copy, ...] = ()
+    """The copies that no forward pass has waited for yet."""
 
     # What the engine owes.
     visible: FrozenMap[Prompt, str] = field(default_factory=FrozenMap)
     """The whole-block prefixes that must hit, each with its kind: "prompt" or "decoded"."""
+    made_once: FrozenMap[tuple[int, ...], bool] = field(default_factory=FrozenMap)
+    """For the tokens of each whole-block prefix: only one block was ever given to them."""
     blocks_taken: int = 0
     under_pressure: bool = False
     """The engine may have had to evict since the last reset."""

@@ -56,17 +56,20 @@ def check_conservation(before: State, after: State) -> Evidence:
             yield Violation(law, "held by a request that is not running", expected, observed)
     if len(held) > pool:
         yield Violation(law, "more blocks than the pool", f"at most {pool}", f"{len(held)} held")
-    elif after.free_blocks is not None and len(held) + after.free_blocks != pool:
-        cause = "blocks are lost" if len(held) + after.free_blocks < pool else "blocks count twice"
-        observed = f"{len(held)} held and {after.free_blocks} free"
-        yield Violation(law, cause, f"{pool} blocks in all", observed)
+    elif after.free_blocks is not None:
+        missing = pool - len(held) - after.free_blocks
+        if not 0 <= missing <= len(after.left_in_flight - held):
+            cause = "blocks are lost" if missing > 0 else "blocks count twice"
+            observed = f"{len(held)} held and {after.free_blocks} free"
+            yield Violation(law, cause, f"{pool} blocks in all", observed)
 
 
 def check_refusal(before: State, after: State) -> Evidence:
+    """Giving spare blocks back does no harm. Losing any other breaks the stability of tables."""
     law = laws.REFUSAL_IS_HARMLESS
     yield law
-    if after.tables != before.tables:
+    if any(before.tables.get(name, ())[: len(new)] != new for name, new in after.tables.items()):
         yield Violation(law, "tables changed", f"tables {before.tables}", f"tables {after.tables}")
-    elif before.free_blocks is not None and after.free_blocks != before.free_blocks:
+    elif (after.free_blocks or 0) < (before.free_blocks or 0):
         expected, observed = f"{before.free_blocks} free", f"{after.free_blocks} free"
-        yield Violation(law, "free count changed", expected, observed)
+        yield Violation(law, "blocks were taken", expected, observed)

@@ -17,7 +17,15 @@ class Traits:
     media: bool = trait(False, "Prompts can hold media items.")
     embeds: bool = trait(False, "Prompts can be given as embeddings.")
     drafts: bool = trait(False, "`extend` can ask for slots for draft tokens.")
-    block_sizes: tuple[int, ...] = trait((1, 2, 3, 4, 8), "The block sizes to test with.")
+    host_tier: bool = trait(
+        False, "Given `host_blocks`, each evicted block moves to the host while it has room."
+    )
+    gates_whole_prompts: bool = trait(False, "The setting `whole_prompt_must_fit` is supported.")
+    reads_back: bool = trait(False, "The adapter writes real KV, and reports `read_back`.")
+    counts_objects: bool = trait(
+        False, "The adapter reports `new_objects`, `request_lingers` and `footprint`."
+    )
+    block_sizes: tuple[int, ...] = trait((1, 2, 3, 4, 16), "The block sizes to test with.")
     prompt_visible_at: Moment = trait(
         "commit",
         "When a full prompt block can be hit at the latest: "
@@ -28,6 +36,10 @@ class Traits:
         False, "At a commit, a request's block may be swapped for one with the same contents."
     )
     spare_blocks: int = trait(0, "How many blocks beyond its need an allocation may evict for.")
+    lookahead_tokens: int = trait(0, "How many slots beyond its tokens an allocation may ask for.")
+    watermark: float = trait(
+        0.0, "The share of the pool that may be kept from a new request while others run."
+    )
     refusal_evicts: bool = trait(False, "A refused allocation may have evicted cached blocks.")
     caller_ensures_written: bool = trait(
         False,
@@ -44,5 +56,5 @@ class Traits:
     def __post_init__(self) -> None:
         if not self.block_sizes or not all(1 <= size <= 256 for size in self.block_sizes):
             raise ValueError("block_sizes needs at least one size, each from 1 to 256")
-        if self.spare_blocks < 0:
-            raise ValueError("spare_blocks cannot be negative")
+        if min(self.spare_blocks, self.lookahead_tokens) < 0 or not 0 <= self.watermark < 1:
+            raise ValueError("counts cannot be negative, and the watermark is from 0 to under 1")

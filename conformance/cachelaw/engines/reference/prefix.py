@@ -1,18 +1,39 @@
 """The `prefix` contract on `cachelaw_impl.prefix`."""
 
+import weakref
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from importlib.metadata import version
+from typing import Any, Literal
 
 import numpy as np
 
 from cachelaw.adapter import Adapter
-from cachelaw_impl.prefix import Allocation, MediaItem, PrefixCache
+from cachelaw.objects import count_new_objects, footprint, outlives
+from cachelaw_impl.policy import POLICIES
+from cachelaw_impl.prefix import Allocation, MediaItem, PrefixCache, Transfer
 from cachelaw_spec import prefix
 from cachelaw_spec.prefix import Outcome
 
 
 class ReferencePrefix:
-    def __init__(self, cache: PrefixCache) -> None:
-        self.cache = cache
+    def __init__(
+        self, config: prefix.Config, publish: Literal["allocation", "commit"] = "allocation"
+    ) -> None:
+        # The laws hold under any policy, so each size of pool tries another.
+        policies = list(POLICIES.values())
+        policy = policies[
+            (config.num_blocks * config.block_size + config.host_blocks) % len(policies)
+        ]
+        self.cache = PrefixCache(
+            config.num_blocks,
+            config.block_size,
+            publish=publish,
+            whole_prompt_must_fit=config.whole_prompt_must_fit,
+            host=policy(config.host_blocks) if config.host_blocks else None,
+        )
+        self.states: dict[str, weakref.ref[Any]] = {}
         self.running: set[str] = set()
 
     def admit(self, operation: prefix.Admit) -> Outcome:
@@ -22,32 +43,38 @@ class ReferencePrefix:
             prompt.tokens,
             chunk=operation.chunk,
             salt=prompt.salt,
-            lora=prompt.lora and (prompt.lora.name, prompt.lora.path),
+            lora=repr((prompt.lora.name, prompt.lora.path)) if prompt.lora else None,
             media=[MediaItem(item.identifier, item.offset, item.length) for item in prompt.media],
             embeds=np.array(prompt.embeds, np.float32)[:, None] if prompt.embeds else None,
         )
-        return self.allocated(operation.request, allocation)
-
-    def advance(self, operation: prefix.Advance) -> Outcome:
-        name = operation.request
-        return self.allocated(name, self.cache.advance(name, operation.chunk))
-
-    def extend(self, operation: prefix.Extend) -> Outcome:
-        name, drafts = operation.request, len(operation.drafts)
-        return self.allocated(name, self.cache.extend(name, operation.tokens, drafts=drafts))
+        if allocation:
+            self.states[operation.request] = weakref.ref(self.cache._running[operation.request])
+        return self.started(operation.request, allocation)
 
     def resume(self, operation: prefix.Resume) -> Outcome:
-        name = operation.request
-        return self.allocated(name, self.cache.resume(name, operation.chunk))
+        return self.started(
+            operation.request, self.cache.resume(operation.request, operation.chunk)
+        )
+
+    def advance(self, operation: prefix.Advance) -> Outcome:
+        return self.grow(self.cache.advance, operation.request, operation.chunk)
+
+    def extend(self, operation: prefix.Extend) -> Outcome:
+        name, tokens, drafts = operation.request, operation.tokens, len(operation.drafts)
+        if len(tokens) == 1 and not drafts:
+            return self.grow(self.cache.append, name, tokens[0])
+        return self.grow(partial(self.cache.extend, drafts=drafts), name, tokens)
 
     def commit(self, _operation: prefix.Commit) -> Outcome:
         self.cache.commit()
         return self.outcome()
 
     def release(self, operation: prefix.Release | prefix.Abort) -> Outcome:
-        self.cache.release(operation.request)
-        self.running.discard(operation.request)
-        return self.outcome()
+        name, was_full = operation.request, not self.cache.num_free_blocks
+        self.running.discard(name)
+        lingers = outlives(self.states.pop(name), partial(self.cache.release, name))
+        size = footprint(self.cache) if was_full and not self.states else None
+        return self.outcome(request_lingers=lingers, footprint=size)
 
     abort = release
 
@@ -59,27 +86,38 @@ class ReferencePrefix:
     def reset(self, _operation: prefix.Reset) -> Outcome:
         return self.outcome(refused=not self.cache.reset())
 
-    def allocated(self, name: str, allocation: Allocation | None) -> Outcome:
+    def started(self, name: str, allocation: Allocation | None) -> Outcome:
         if allocation is None:
             return self.outcome(refused=True)
         self.running.add(name)
         return self.outcome(hit_tokens=allocation.hit_tokens)
 
-    def outcome(self, *, refused: bool = False, hit_tokens: int = 0) -> Outcome:
+    def grow(self, call: Callable[..., Allocation | None], *arguments: Any) -> Outcome:
+        allocation, objects = count_new_objects(call, *arguments)
+        return self.outcome(refused=allocation is None, new_objects=objects)
+
+    def transfers(self) -> list[Transfer]:
+        return self.cache.take_transfers()
+
+    def outcome(self, **answer: Any) -> Outcome:
+        copies = tuple(
+            prefix.Copy("offload", block, slot) if to_host else prefix.Copy("load", slot, block)
+            for to_host, block, slot in self.transfers()
+        )
+        tables = {name: tuple(self.cache.block_table(name).tolist()) for name in self.running}
         return Outcome(
-            refused=refused,
-            hit_tokens=hit_tokens,
-            tables={name: tuple(self.cache.block_table(name).tolist()) for name in self.running},
-            free_blocks=self.cache.num_free_blocks,
+            **answer, tables=tables, free_blocks=self.cache.num_free_blocks, copies=copies
         )
 
+
+TRAITS = replace(prefix.CONTRACT.profiles["vllm-0.35"].traits, host_tier=True, counts_objects=True)
 
 ADAPTERS = [
     Adapter(
         "prefix",
-        lambda config: ReferencePrefix(PrefixCache(config.num_blocks, config.block_size)),
+        ReferencePrefix,
         subject="full-attention",
-        traits=prefix.CONTRACT.profiles["vllm-0.35"].traits,
+        traits=TRAITS,
         profile="vllm-0.35",
         version=version("cachelaw"),
     )

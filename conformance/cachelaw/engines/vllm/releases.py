@@ -44,6 +44,8 @@ def _if_taken(function: Callable[..., Any], **arguments: Any) -> dict[str, Any]:
 
 
 _REQUEST_EXTRAS = _if_taken(Request, eos_token_id=None)  # Until 0.16.
+_GATE = _if_taken(KVCacheManager.allocate_slots, full_sequence_must_fit=True)
+GATES_WHOLE_PROMPTS = bool(_GATE)
 kv_cache_utils.init_none_hash(sha256)
 
 
@@ -80,6 +82,11 @@ def new_request(name: str, block_size: int, **prompt: Any) -> Any:
 def lookup(manager: Any, request: Any) -> tuple[Any, int]:
     blocks, hit_tokens, *_ = manager.get_computed_blocks(request)  # Later releases add a value.
     return blocks, hit_tokens
+
+
+def admission_gate(whole_prompt_must_fit: bool) -> dict[str, Any]:
+    """What the scheduler passes to `allocate_slots` for a waiting request, by default."""
+    return _GATE if whole_prompt_must_fit else {}
 
 
 def start_step(manager: Any) -> None:

@@ -1,0 +1,135 @@
+"""The `prefix` contract on `PrefixCache`, `BatchTables` and `KVPool` together.
+
+A stand-in for the model writes each position's `stamp` into every layer, and reads them all back.
+"""
+
+from dataclasses import replace
+from importlib.metadata import version
+from typing import Any
+
+import torch
+
+from cachelaw.adapter import Adapter
+from cachelaw.engines.reference.prefix import TRAITS, ReferencePrefix
+from cachelaw_impl.kv import BatchTables, KVPool
+from cachelaw_impl.prefix import Transfer
+from cachelaw_spec import prefix
+from cachelaw_spec.prefix import Outcome, Prompt, prefix_of, stamp
+
+LAYERS, MAX_REQUESTS = 2, 256
+DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.float8_e4m3fn)
+
+
+class ReferenceTensors(ReferencePrefix):
+    def __init__(self, config: prefix.Config) -> None:
+        super().__init__(config, publish="commit")
+        self.device = "cuda" if torch.cuda.is_available() else "cpu"
+        self.dtype = DTYPES[(config.num_blocks + config.block_size) % len(DTYPES)]
+        self.pool = KVPool(
+            num_layers=LAYERS,
+            num_blocks=config.num_blocks,
+            block_size=config.block_size,
+            num_heads=1,
+            head_size=4 // self.dtype.itemsize,
+            dtype=self.dtype,
+            device=self.device,
+            host_blocks=config.host_blocks,
+        )
+        self.tables = BatchTables(MAX_REQUESTS, config.num_blocks, config.block_size, self.device)
+        self.sent: dict[str, int] = {}  # How many blocks of each table.
+        self.contents: dict[str, Prompt] = {}
+        self.scheduled: dict[str, int] = {}
+        self.batch: dict[str, tuple[int, tuple[int, ...]]] = {}  # First position, and drafts.
+
+    def admit(self, operation: prefix.Admit) -> Outcome:
+        self.contents[operation.request] = operation.prompt
+        outcome = super().admit(operation)
+        return self.plan(operation.request, outcome, outcome.hit_tokens, operation.chunk)
+
+    def resume(self, operation: prefix.Resume) -> Outcome:
+        outcome = super().resume(operation)
+        return self.plan(operation.request, outcome, outcome.hit_tokens, operation.chunk)
+
+    def advance(self, operation: prefix.Advance) -> Outcome:
+        name = operation.request
+        return self.plan(name, super().advance(operation), self.scheduled[name], operation.chunk)
+
+    def extend(self, operation: prefix.Extend) -> Outcome:
+        name, content = operation.request, self.contents[operation.request]
+        self.contents[name] = replace(content, tokens=content.tokens + operation.tokens)
+        outcome = super().extend(operation)
+        return self.plan(name, outcome, self.scheduled[name], None, operation.drafts)
+
+    def commit(self, operation: prefix.Commit) -> Outcome:
+        batch = {name: work for name, work in self.batch.items() if name in self.running}
+        self.batch = {}
+        read_back = self.forward(batch) if batch else {}
+        return replace(super().commit(operation), read_back=read_back)
+
+    def plan(
+        self,
+        name: str,
+        outcome: Outcome,
+        start: int,
+        chunk: int | None,
+        drafts: tuple[int, ...] = (),
+    ) -> Outcome:
+        if not outcome.refused:
+            length = len(self.contents[name].tokens)
+            self.scheduled[name] = min(start + (chunk or length), length)
+            self.batch[name] = (start, drafts)
+        return outcome
+
+    def forward(self, batch: dict[str, tuple[int, tuple[int, ...]]]) -> dict[str, tuple[int, ...]]:
+        stamps, counts = [], []
+        for name, (start, drafts) in batch.items():
+            text = replace(self.contents[name], tokens=self.contents[name].tokens + drafts)
+            ends = range(start + 1, self.scheduled[name] + len(drafts) + 1)
+            stamps += [stamp(prefix_of(text, end)) for end in ends]
+            counts.append(len(ends))
+        step = self.tables.step(list(batch), [start for start, _ in batch.values()], counts)
+        words = torch.tensor(stamps, device=self.device).int()[:, None, None]
+        found = []
+        for layer in range(LAYERS):
+            masks = (2 * layer, 2 * layer + 1)  # So that mixing up layers or halves shows.
+            self.pool.write(layer, step.slots, *((words ^ mask).view(self.dtype) for mask in masks))
+            for half, mask in zip(self.pool.gather(layer, step.tables), masks, strict=True):
+                found.append((half.view(torch.int32).flatten(1) ^ mask).long() & 0xFFFFFFFF)
+        agreed = torch.where((torch.stack(found) == found[0]).all(0), found[0], -1).tolist()
+        return {
+            name: tuple(row[: self.scheduled[name]])
+            for name, row in zip(batch, agreed, strict=True)
+        }
+
+    def transfers(self) -> list[Transfer]:
+        self.pool.transfer(transfers := super().transfers())
+        return transfers
+
+    def outcome(self, **answer: Any) -> Outcome:
+        outcome = super().outcome(**answer)
+        for name in self.sent.keys() - outcome.tables.keys():
+            self.tables.remove(name)
+        for name, table in outcome.tables.items():
+            if name in self.sent:
+                self.tables.extend(name, table[self.sent[name] :])
+            else:
+                self.tables.add(name, table)
+        self.sent = {name: len(table) for name, table in outcome.tables.items()}
+        return outcome
+
+
+ADAPTERS = [
+    Adapter(
+        "prefix",
+        ReferenceTensors,
+        subject="tensors",
+        traits=replace(
+            TRAITS,
+            reads_back=True,
+            prompt_visible_at="commit",
+            decoded_visible_at="commit",
+            caller_ensures_written=False,
+        ),
+        version=version("cachelaw"),
+    )
+]

@@ -1,0 +1,134 @@
+"""The paged KV memory, and its tier in host memory."""
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+
+import numpy as np
+import torch
+
+from cachelaw_impl.kv.upload import upload
+from cachelaw_impl.prefix import Transfer
+
+
+class KVPool:
+    """Keys and values for blocks 1 to `num_blocks` of every layer. Block 0 is there for padding.
+
+    A slot is `block * block_size + offset`. Indices that are already tensors are not checked, since
+    that would wait for the device. No call synchronises with it.
+    """
+
+    def __init__(
+        self,
+        *,
+        num_layers: int,
+        num_blocks: int,
+        block_size: int,
+        num_heads: int,
+        head_size: int,
+        dtype: torch.dtype = torch.float16,
+        device: torch.device | str = "cpu",
+        host_blocks: int = 0,
+    ) -> None:
+        if min(num_layers, num_blocks, block_size, num_heads, head_size) < 1 or host_blocks < 0:
+            raise ValueError("every size must be at least 1, and host_blocks at least 0")
+        if not dtype.is_floating_point:
+            raise TypeError(f"dtype must be a floating-point type, not {dtype}")
+        self._dtype, self._token_shape = dtype, (num_heads, head_size)
+        # Only bits are moved, and float8 lacks index_copy_ on the CPU.
+        self._bits = torch.uint8 if dtype.itemsize == 1 else dtype
+        block = (block_size, num_heads, head_size)
+        self._data = torch.zeros(
+            (num_layers, 2, num_blocks + 1, *block), dtype=self._bits, device=device
+        )
+        self._device = self._data.device
+        self._host = torch.empty(
+            (host_blocks, num_layers, 2, *block),
+            dtype=self._bits,
+            device="meta" if self._device.type == "meta" else "cpu",
+            pin_memory=self._device.type == "cuda",
+        )
+        self._copy_stream = torch.cuda.Stream(self._device) if self._data.is_cuda else None
+        self._copies_done: torch.cuda.Event | None = None
+        if self._copy_stream is not None:
+            self._data.record_stream(self._copy_stream)
+
+    def layer(self, layer: int) -> tuple[torch.Tensor, torch.Tensor]:
+        """Views of a layer's keys and values, [block, offset, head, size], for a paged kernel.
+
+        Ask for them in every step: it is this call that orders the kernel after the transfers.
+        """
+        keys, values = self._ready()[layer].view(self._dtype)
+        return keys, values
+
+    def write(
+        self, layer: int, slots: torch.Tensor, keys: torch.Tensor, values: torch.Tensor
+    ) -> None:
+        """Store keys and values, each [token, head, size], at distinct slots."""
+        expected = (len(slots), *self._token_shape)
+        for name, rows in (("keys", keys), ("values", values)):
+            if rows.shape != expected or rows.dtype != self._dtype or rows.device != self._device:
+                raise ValueError(
+                    f"{name} must be {self._dtype} of shape {expected} on {self._device}, "
+                    f"not {rows.dtype} of shape {tuple(rows.shape)} on {rows.device}"
+                )
+        for half, rows in zip(self._ready()[layer], (keys, values), strict=True):
+            half.flatten(0, 1).index_copy_(0, slots, rows.detach().view(self._bits))
+
+    def gather(
+        self, layer: int, tables: torch.Tensor, out: torch.Tensor | None = None
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """The keys and values behind block tables [..., block], each [..., position, head, size].
+
+        `out`, a contiguous tensor of shape [2, ..., position, head, size], spares an allocation.
+        """
+        data = self._ready()[layer]
+        shape = (2, *tables.shape[:-1], tables.shape[-1] * data.shape[2], *self._token_shape)
+        if out is None:
+            out = torch.empty(shape, dtype=self._dtype, device=self._device)
+        elif out.shape != shape or out.dtype != self._dtype or not out.is_contiguous():
+            raise ValueError(f"out must be a contiguous {self._dtype} tensor of shape {shape}")
+        for half, target in zip(data, out.view(self._bits), strict=True):
+            rows = target.view(tables.numel(), *half.shape[1:])
+            torch.index_select(half, 0, tables.flatten(), out=rows)
+        return out[0], out[1]
+
+    def copy_blocks(self, sources: Sequence[int], targets: Sequence[int]) -> None:
+        """Copy blocks in every layer. All sources are read before any target is written."""
+        if not len(sources) == len(targets) == len(set(targets)):
+            raise ValueError("each source needs a target of its own")
+        for block in (*sources, *targets):
+            self._check_block(block)
+        source, target = upload(np.array([sources, targets]), self._device)
+        data = self._ready()
+        data.index_copy_(2, target, data.index_select(2, source))
+
+    def transfer(self, transfers: Sequence[Transfer]) -> None:
+        """Start the copies of `PrefixCache.take_transfers`, in order.
+
+        On CUDA they run on a stream of their own, after all that the current stream has been given.
+        Every other call here makes the current stream wait for them.
+        """
+        for _, block, slot in transfers:
+            self._check_block(block)
+            if not 0 <= slot < len(self._host):
+                raise IndexError(f"there is no host slot {slot} among {len(self._host)}")
+        if not transfers:
+            return
+        if (stream := self._copy_stream) is not None:
+            stream.wait_stream(torch.cuda.current_stream(self._device))
+        with nullcontext() if stream is None else torch.cuda.stream(stream):
+            for to_host, block, slot in transfers:
+                there, here = self._host[slot], self._data.select(2, block)
+                target, source = (there, here) if to_host else (here, there)
+                target.copy_(source, non_blocking=True)
+        if stream is not None:
+            self._copies_done = stream.record_event()
+
+    def _ready(self) -> torch.Tensor:
+        if self._copies_done is not None:
+            torch.cuda.current_stream(self._device).wait_event(self._copies_done)
+        return self._data
+
+    def _check_block(self, block: int) -> None:
+        if not 1 <= block < self._data.shape[2]:
+            raise IndexError(f"there is no block {block} among 1 to {self._data.shape[2] - 1}")

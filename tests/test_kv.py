@@ -1,0 +1,123 @@
+"""The tensor side. The oracle checks it together with the index in test_prefix_laws."""
+
+import pytest
+import torch
+
+from cachelaw_impl.kv import BatchTables, KVPool
+from cachelaw_impl.prefix import Transfer, UnknownRequestError
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+each_device = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
+DTYPES = [torch.float32, torch.float16, torch.bfloat16, torch.float8_e4m3fn, torch.float8_e5m2]
+
+
+def new_pool(device, dtype=torch.float32, **sizes):
+    shape = {"num_layers": 2, "num_blocks": 4, "block_size": 2, "num_heads": 3, "head_size": 4}
+    return KVPool(**shape | sizes, dtype=dtype, device=device, host_blocks=2)
+
+
+def random_bits(dtype, device, *shape):
+    """Every pattern, NaNs included, must come back as it went in."""
+    generator = torch.Generator().manual_seed(0)
+    size = (*shape[:-1], shape[-1] * dtype.itemsize)
+    return torch.randint(256, size, dtype=torch.uint8, generator=generator).to(device).view(dtype)
+
+
+def same_bits(one, other):
+    return torch.equal(one.view(torch.uint8), other.view(torch.uint8))
+
+
+@each_device
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_kv_survives_a_write_a_copy_and_a_trip_to_the_host(device, dtype):
+    pool, rows = new_pool(device, dtype), random_bits(dtype, device, 2, 2, 4, 3, 4)
+    for layer in range(2):
+        pool.write(layer, torch.tensor([6, 7, 2, 3], device=device), *rows[layer])
+    pool.copy_blocks([3, 1], [1, 2])
+    pool.transfer([Transfer(True, 1, 1), Transfer(False, 4, 1), Transfer(False, 1, 0)])
+    for layer in range(2):
+        keys, values = pool.gather(layer, torch.tensor([[4, 2], [3, 0]], device=device))
+        assert keys.dtype == dtype
+        assert same_bits(keys[0], rows[layer, 0])
+        assert same_bits(values[0], rows[layer, 1])
+        assert same_bits(pool.layer(layer)[1][3], rows[layer, 1, :2])
+        assert not keys[1, 2:].view(torch.uint8).any()
+
+
+def two_steps(device):
+    tables = BatchTables(max_requests=2, max_blocks=4, block_size=2, device=device)
+    tables.add("gone", [9, 8, 7])
+    tables.add("a", [3, 1])
+    tables.step(["gone"], [0], [5])
+    tables.extend("gone", [6])
+    tables.remove("gone")
+    tables.add("b", [2])
+    tables.extend("a", [4])
+    return tables.step(["b", "a"], [1, 2], [1, 3])
+
+
+@each_device
+def test_a_step_has_padded_tables_and_a_slot_for_each_token(device):
+    batch = two_steps(device)
+    assert batch.tables.tolist() == [[2, 0, 0], [3, 1, 4]]
+    assert batch.positions.tolist() == [1, 2, 3, 4]
+    assert batch.slots.tolist() == [5, 2, 3, 8]
+
+
+def whole_step(device):
+    batch, pool = two_steps(device), new_pool(device, num_blocks=9)
+    pool.transfer([Transfer(True, 1, 0), Transfer(False, 2, 0)])
+    pool.copy_blocks([1], [2])
+    pool.write(0, batch.slots, *torch.ones(2, 4, 3, 4, device=device))
+    return (*batch, *pool.gather(0, batch.tables), *pool.layer(1))
+
+
+def test_a_step_stays_on_its_device_and_reads_nothing_back():
+    """A meta tensor has no data, so reading one on the host would raise."""
+    assert {tensor.device.type for tensor in whole_step("meta")} == {"meta"}
+
+
+@needs_gpu
+def test_a_step_never_synchronises():
+    whole_step("cuda")  # Warms the allocators up.
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        assert all(tensor.is_cuda for tensor in whole_step("cuda"))
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+
+
+@needs_gpu
+def test_a_block_in_flight_is_neither_read_nor_overwritten():
+    """Blocks of 64 MiB take far longer to cross the bus than to be written on the device."""
+    pool = new_pool("cuda", num_layers=1, block_size=2048, num_heads=32, head_size=128)
+    slots, rows = torch.arange(2048, 4096, device="cuda"), torch.ones(2048, 32, 128, device="cuda")
+    for turn in range(1, 6):
+        pool.write(0, slots, rows * turn, rows * turn)
+        pool.transfer([Transfer(True, 1, 0)])
+        pool.write(0, slots, -rows, -rows)
+        pool.transfer([Transfer(False, 2, 0)])
+        assert all((half == turn).all() for half in pool.gather(0, slots[:1] * 0 + 2))
+
+
+@pytest.mark.parametrize(
+    ("misuse", "error", "words"),
+    [
+        (lambda p, t: p.write(0, torch.tensor([2]), *torch.ones(2, 1, 3, 5)), ValueError, "shape"),
+        (lambda p, t: p.gather(0, torch.tensor([1]), torch.ones(3)), ValueError, "out must be"),
+        (lambda p, t: p.copy_blocks([1, 2], [3, 3]), ValueError, "a target of its own"),
+        (lambda p, t: p.copy_blocks([1], [5]), IndexError, "no block 5"),
+        (lambda p, t: p.transfer([Transfer(True, 1, 2)]), IndexError, "no host slot 2"),
+        (lambda p, t: t.add("a", [1]), ValueError, "already has a table"),
+        (lambda p, t: t.add("b", [1]), ValueError, "only 1 requests"),
+        (lambda p, t: t.extend("a", [2, 3]), ValueError, "over the limit of 2"),
+        (lambda p, t: t.remove("b"), UnknownRequestError, "no table for request 'b'"),
+        (lambda p, t: t.step(["a"], [1], [2]), ValueError, "'a' has no slots"),
+    ],
+)
+def test_misuse_is_named(misuse, error, words):
+    tables = BatchTables(max_requests=1, max_blocks=2, block_size=2)
+    tables.add("a", [4])
+    with pytest.raises(error, match=words):
+        misuse(new_pool("cpu"), tables)
+    assert tables.step(["a"], [0], [2]).slots.tolist() == [8, 9]
