@@ -81,7 +81,7 @@ def test_hits_and_block_ids_follow_the_profile_in_a_large_pool(seed):
         (lambda c: c.append_batch(["whole", "other"], [1, 1]), UnknownRequestError, "'other'"),
         (lambda c: c.append_batch(["whole", "chunked"], [1, 1]), ValueError, "advance it first"),
         (lambda c: c.append_batch(["whole", "whole"], [1, 1]), ValueError, "each request once"),
-        (lambda c: c.append_batch(["whole"], [1, 1]), ValueError, "one token for each"),
+        (lambda c: c.append_batch(["whole"], [1, 1]), ValueError, "not one for each"),
         (lambda c: c.append_batch(["whole"], [100]), ValueError, "token 100"),
         (lambda c: c.advance("whole"), ValueError, "already has a slot"),
         (lambda c: c.resume("whole"), ValueError, "not preempted"),
@@ -144,9 +144,11 @@ def test_a_batched_step_equals_a_call_for_each_token(size, publish):
     rng = random.Random(size)
     caches = one_by_one, batched = [PrefixCache(90, size, publish=publish) for _ in range(2)]
     running, refusals = [], 0
-    for step in range(400):
+    for step in range(900):
         prompt, drafts = rng.choices((1, 2), k=rng.randint(1, 9)), rng.choice((0, 0, 7))
-        [admitted] = {cache.admit(step, prompt) for cache in caches}
+        [admitted] = {step % 5 == 0 and cache.admit(step, prompt) for cache in caches}
+        if step % 7 == 0 and running and batched.num_free_blocks:
+            assert len({cache.append(running[0], 1) for cache in caches}) == 1
         if admitted and all([cache.extend(step, [1], drafts=drafts) for cache in caches]):  # noqa: C419
             running.append(step)
         elif admitted:

@@ -29,9 +29,11 @@ def check_vllm(release, folder, *flags):
 def test_the_current_release_passes_with_every_law_exercised(tmp_path, seed):
     done = check_vllm("0.35.0", tmp_path, "--seed", seed)
     assert done.returncode == 0
-    assert {(each["version"], each["verdict"]) for each in done.report["results"]} == {
-        ("0.35.0", "pass")
+    others = {
+        law: each["verdict"] for law, each in done.results.items() if each["verdict"] != "pass"
     }
+    assert others == {"prefix.copies-land-first": "unsupported"}
+    assert done.results[SOUND]["version"] == "0.35.0"
 
 
 @pytest.mark.parametrize(
@@ -51,7 +53,17 @@ def test_a_public_bug_is_found_and_its_history_passes_once_fixed(tmp_path, buggy
         assert cachelaw("replay", "found.json", "vllm", cwd=tmp_path, program=later).returncode == 0
 
 
-@pytest.mark.parametrize(("release", "wrong"), [("0.18.1", 8), ("0.30.0", 4), ("0.35.0", 0)])
+@pytest.mark.parametrize(("release", "objects"), [("0.11.0", "3"), ("0.15.1", None)])
+def test_counting_objects_tells_releases_apart(tmp_path, release, objects):
+    done = check_vllm(release, tmp_path, "--effort", "quick")
+    garbage = done.findings.get(("prefix.decoding-makes-no-garbage", "new objects"), {})
+    assert garbage.get("observed") == objects
+    assert ("prefix.finished-request-is-freed", "still alive") in done.findings
+
+
+@pytest.mark.parametrize(
+    ("release", "wrong"), [("0.15.1", 9), ("0.18.1", 8), ("0.30.0", 4), ("0.35.0", 0)]
+)
 def test_the_findings_show_without_cachelaw(release, wrong):
     script = ROOT / "examples" / "findings" / "vllm_prefix_keys.py"
     done = subprocess.run([*program(release, "python"), script], capture_output=True, text=True)

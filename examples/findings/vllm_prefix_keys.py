@@ -1,10 +1,12 @@
-"""The faults in vLLM's prefix-cache keys, on vLLM's own classes and without cachelaw.
+"""The faults in vLLM's prefix cache, on vLLM's own classes and without cachelaw.
 
 Run it with any release from 0.11.0 on. Each case computes one request, looks up a second, and
-prints how many tokens hit against how many should.
+prints how many tokens hit against how many should. The last drops a request with the collector off.
 """
 
+import gc
 import inspect
+import weakref
 
 import torch
 import vllm
@@ -132,3 +134,6 @@ case(
     request("2", blank[:16] + text, images=[("x", 12, 4)]),
     decoded=text[:16],
 )
+gc.disable()
+lingers = weakref.ref(request("1", text))() is not None
+print("WRONG" if lingers else "ok   ", "a dropped request:", "lives on" if lingers else "is freed")

@@ -6,6 +6,6 @@
 from cachelaw_impl.prefix.allocation import Allocation
 from cachelaw_impl.prefix.cache import PrefixCache, UnknownRequestError
 from cachelaw_impl.prefix.host import Transfer
-from cachelaw_impl.prefix.text import MediaItem
+from cachelaw_impl.prefix.request import MediaItem
 
 __all__ = ["Allocation", "MediaItem", "PrefixCache", "Transfer", "UnknownRequestError"]

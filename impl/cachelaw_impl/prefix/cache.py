@@ -1,7 +1,6 @@
 """The prefix cache as a scheduler sees it: requests and their block tables."""
 
 from array import array
-from collections import deque
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from operator import index
 from types import MappingProxyType
@@ -12,9 +11,10 @@ from numpy.typing import NDArray
 
 from cachelaw_impl.policy import Policy
 from cachelaw_impl.prefix.allocation import NO_BLOCKS, Allocation
+from cachelaw_impl.prefix.batch import DecodeBatch
 from cachelaw_impl.prefix.host import HostTier, Transfer
 from cachelaw_impl.prefix.pool import BlockPool
-from cachelaw_impl.prefix.text import MediaItem, Text, Tokens, mark_blocks, pack_tokens
+from cachelaw_impl.prefix.request import MediaItem, Request, Tokens, mark_blocks, pack_tokens
 from cachelaw_impl.prefix.tree import PrefixTree
 
 MAX_BLOCKS = 2**30
@@ -24,14 +24,6 @@ _new = tuple.__new__  # A third of the cost of calling Allocation.
 
 class UnknownRequestError(LookupError):
     """The request was never admitted, or has been released."""
-
-
-class _Request(Text):
-    __slots__ = ("__weakref__", "behind", "published", "table")
-
-    table: "array[int]"
-    published: int  # How many of the table's blocks are in the tree.
-    behind: int  # How many of the tokens have no slot yet.
 
 
 class PrefixCache:
@@ -70,11 +62,12 @@ class PrefixCache:
         self._host = None if host is None else HostTier(host, self._block_size)
         self._pool = BlockPool(self._num_blocks)
         self._tree = PrefixTree(self._num_blocks, self._block_size)
-        self._running: dict[Hashable, _Request] = {}
-        self._preempted: dict[Hashable, _Request] = {}
-        self._unpublished: dict[_Request, None] = {}
+        self._running: dict[Hashable, Request] = {}
+        self._preempted: dict[Hashable, Request] = {}
+        self._unpublished: dict[Request, None] = {}
         # The tokens of the running requests that are not behind: all that decoding needs.
         self._decoding: dict[Hashable, array[int]] = {}
+        self._batch: DecodeBatch | None = None
 
     @property
     def num_free_blocks(self) -> int:
@@ -106,7 +99,7 @@ class PrefixCache:
         packed = pack_tokens(tokens, self._vocab_size)
         self._check_length(len(packed))
         marks = mark_blocks(len(packed), self._block_size, salt, lora, media, embeds)
-        return self._start(request, _Request(packed, marks), chunk)
+        return self._start(request, Request(packed, marks), chunk)
 
     def advance(self, request: Hashable, chunk: int | None = None) -> Allocation | None:
         """Give slots to up to `chunk` more of the request's tokens (None: all)."""
@@ -124,6 +117,7 @@ class PrefixCache:
         if not packed:
             raise ValueError("extend needs at least one token")
         self._check_length(len(state.tokens) + len(packed) + _checked("drafts", drafts, 0))
+        self._batch = None
         state.tokens += packed
         state.behind = len(packed)
         return self._grow(request, state, 0, drafts)
@@ -134,6 +128,7 @@ class PrefixCache:
             tokens = self._decoding[request]
             if token < self._vocab_size:
                 tokens.append(token)
+                self._batch = None
                 length = len(tokens)
                 if length % self._block_size > 1:
                     return NO_BLOCKS
@@ -149,7 +144,7 @@ class PrefixCache:
                 return self.extend(request, (tokens.pop(),))
             allocation = self._open_block(state)
         if not length % self._block_size:
-            self._close_block(state)
+            self._close_blocks((state,))
         return allocation
 
     def append_batch(
@@ -159,35 +154,25 @@ class PrefixCache:
 
         If there is no room for them all, it returns None and no token is appended.
         """
-        packed, size, running = (
-            pack_tokens(tokens, self._vocab_size),
-            self._block_size,
-            self._running,
-        )
-        if not len(packed) == len(requests) == len(set(requests)):
+        packed, size = pack_tokens(tokens, self._vocab_size), self._block_size
+        if len(packed) != len(requests):
             raise ValueError(
-                f"a batch needs one token for each request, and each request once; there are "
-                f"{len(packed)} tokens and {len(requests)} requests, {len(set(requests))} distinct"
+                f"{len(packed)} tokens are not one for each of {len(requests)} requests"
             )
-        try:
-            texts = list(map(self._decoding.__getitem__, requests))
-        except KeyError:
-            texts = []
-        texts = texts or [self._find_decoding(request).tokens for request in requests]
-        used = np.fromiter(map(len, texts), np.int64, len(texts)) % size
+        batch = self._batch_of(list(requests))
+        boundary = batch.at_boundary()
         # Draft tokens may have left a request a spare block.
-        opening = [
-            requests[row]
-            for row in (used == 0).nonzero()[0].tolist()
-            if len(texts[row]) == len(running[requests[row]].table) * size
-        ]
+        opening = [state for state in boundary if len(state.tokens) == len(state.table) * size]
         if len(opening) > self._pool.num_free:
-            self._check_length(max(map(len, texts)) + 1)
+            self._check_length(max(len(state.tokens) for state in opening) + 1)
             return None
-        deque(map(array.append, texts, packed), 0)
-        allocations = {request: self._open_block(running[request]) for request in opening}
-        for row in (used == size - 1).nonzero()[0].tolist():
-            self._close_block(running[requests[row]])
+        batch.append(packed)
+        allocations = {}
+        if opening:
+            for state, block in zip(opening, self._take(len(opening), []), strict=True):
+                state.table.append(block)
+                allocations[boundary[state]] = _new(Allocation, (0, ((block,),)))
+        self._close_blocks(batch.at_boundary())
         return allocations or _NO_ALLOCATIONS
 
     def take_transfers(self) -> list[Transfer]:
@@ -222,6 +207,7 @@ class PrefixCache:
     def release(self, request: Hashable) -> None:
         """End a request, running or preempted. Its full blocks stay cached until evicted."""
         if state := self._running.pop(request, None):
+            self._batch = None
             self._decoding.pop(request, None)
             self._unpublished.pop(state, None)
             self._pool.release(state.table, state.published)
@@ -238,17 +224,26 @@ class PrefixCache:
             self._host.clear()
         return True
 
-    def _find(self, request: Hashable) -> _Request:
+    def _find(self, request: Hashable) -> Request:
         if state := self._running.get(request):
             return state
         if request in self._preempted:
             raise ValueError(f"request {request!r} is preempted: resume it first")
         raise UnknownRequestError(f"there is no request {request!r}")
 
-    def _find_decoding(self, request: Hashable) -> _Request:
+    def _find_decoding(self, request: Hashable) -> Request:
         if (state := self._find(request)).behind:
             raise ValueError(f"request {request!r} has tokens without slots: advance it first")
         return state
+
+    def _batch_of(self, requests: list[Hashable]) -> DecodeBatch:
+        """Most steps decode the same requests as the last, so they are looked up only once."""
+        if self._batch is None or self._batch.names != requests:
+            if len(set(requests)) < len(requests):
+                raise ValueError("a batch has each request once")
+            states = list(map(self._find_decoding, requests))
+            self._batch = DecodeBatch(requests, states, self._block_size)
+        return self._batch
 
     def _check_length(self, length: int) -> None:
         if not length:
@@ -258,7 +253,7 @@ class PrefixCache:
                 f"{length} tokens can never fit {self._num_blocks} blocks of {self._block_size}"
             )
 
-    def _start(self, request: Hashable, state: _Request, chunk: int | None) -> Allocation | None:
+    def _start(self, request: Hashable, state: Request, chunk: int | None) -> Allocation | None:
         size, length = self._block_size, len(state.tokens)
         hit = self._tree.lookup(state, (length - 1) // size)
         on_host = self._host.match(state, hit, (length - 1) // size) if self._host else []
@@ -270,31 +265,35 @@ class PrefixCache:
             return None
         state.table, state.published = hit, len(hit)
         self._running[request] = state
-        taken = self._take(state, missing, on_host)
+        taken = self._take(missing, on_host)
+        hit += taken
         self._schedule(request, state, behind)
-        return _new(Allocation, (hit_tokens, (taken,)))
+        return _new(Allocation, (hit_tokens, (tuple(taken.tolist()),)))
 
     def _grow(
-        self, request: Hashable, state: _Request, behind: int, drafts: int
+        self, request: Hashable, state: Request, behind: int, drafts: int
     ) -> Allocation | None:
         missing = -((behind - drafts - len(state.tokens)) // self._block_size) - len(state.table)
         if missing > self._pool.num_free:
             self._decoding.pop(request, None)
             return None
-        allocation = Allocation(0, (self._take(state, missing, []),)) if missing > 0 else NO_BLOCKS
+        allocation = self._add_blocks(state, missing) if missing > 0 else NO_BLOCKS
         self._schedule(request, state, behind)
         return allocation
 
-    def _take(self, state: _Request, count: int, on_host: list[bytes]) -> tuple[int, ...]:
+    def _add_blocks(self, state: Request, count: int) -> Allocation:
+        state.table += (taken := self._take(count, []))
+        return Allocation(0, (tuple(taken),))
+
+    def _take(self, count: int, on_host: list[bytes]) -> "array[int]":
         taken, cached = self._pool.take(count)
         if cached:
             self._tree.evict(taken[count - cached :])
         if self._host:
             self._host.exchange(taken[count - cached :], on_host, taken)
-        state.table += taken
-        return tuple(taken.tolist())
+        return taken
 
-    def _schedule(self, request: Hashable, state: _Request, behind: int) -> None:
+    def _schedule(self, request: Hashable, state: Request, behind: int) -> None:
         state.behind = behind
         if not behind:
             self._decoding[request] = state.tokens
@@ -304,32 +303,32 @@ class PrefixCache:
             else:
                 self._unpublished[state] = None
 
-    def _publish(self, state: _Request) -> None:
+    def _publish(self, state: Request) -> None:
         start, end = state.published, (len(state.tokens) - state.behind) // self._block_size
         state.published = end
-        self._tree.publish(state, state.table, start, end)
+        self._tree.publish(state, start, end)
         if self._host:
-            self._host.name(state, state.table, start, end)
+            self._host.name(state, start, end)
 
     # What `_take` and `_schedule` do, for the one block at which decoding crosses a boundary.
 
-    def _open_block(self, state: _Request) -> Allocation:
+    def _open_block(self, state: Request) -> Allocation:
         if self._host:
-            return Allocation(0, (self._take(state, 1, []),))
+            return self._add_blocks(state, 1)
         if (block := self._pool.take_one()) < 0:
             block = -block
             self._tree.evict_one(block)
         state.table.append(block)
         return _new(Allocation, (0, ((block,),)))
 
-    def _close_block(self, state: _Request) -> None:
+    def _close_blocks(self, states: Iterable[Request]) -> None:
         if not self._publish_at_once:
-            self._unpublished[state] = None
+            self._unpublished.update(dict.fromkeys(states))
         elif self._host:
-            self._publish(state)
+            for state in states:
+                self._publish(state)
         else:
-            self._tree.publish_last(state, state.table, state.published)
-            state.published += 1
+            self._tree.publish_last(states)
 
 
 def _left_after(behind: int, chunk: int | None) -> int:

@@ -7,7 +7,7 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from cachelaw_impl.policy import Policy
-from cachelaw_impl.prefix.text import Text
+from cachelaw_impl.prefix.request import Request
 
 
 class Transfer(NamedTuple):
@@ -38,12 +38,15 @@ class HostTier:
         policy.on_evict = lambda name: spare.append(slots.pop(name))  # No cycle through self.
         self.transfers: list[Transfer] = []
 
-    def name(self, text: Text, table: "array[int]", start: int, end: int) -> None:
-        self._names.update(zip(table[start:end], self._chain(text, table, start, end), strict=True))
+    def name(self, request: Request, start: int, end: int) -> None:
+        table = request.table
+        self._names.update(
+            zip(table[start:end], self._chain(request, table, start, end), strict=True)
+        )
 
-    def match(self, text: Text, hit: "array[int]", limit: int) -> list[bytes]:
+    def match(self, request: Request, hit: "array[int]", limit: int) -> list[bytes]:
         """The names of the blocks in host memory that carry on from a hit on the device."""
-        return list(takewhile(self._slots.__contains__, self._chain(text, hit, len(hit), limit)))
+        return list(takewhile(self._slots.__contains__, self._chain(request, hit, len(hit), limit)))
 
     def exchange(self, evicted: Iterable[int], wanted: list[bytes], targets: "array[int]") -> None:
         """Save the evicted blocks, and then load the wanted ones into the first of the targets."""
@@ -66,9 +69,11 @@ class HostTier:
         for table in (self._names, self._slots, self._spare):
             table.clear()
 
-    def _chain(self, text: Text, table: "array[int]", start: int, end: int) -> Iterator[bytes]:
+    def _chain(
+        self, request: Request, table: "array[int]", start: int, end: int
+    ) -> Iterator[bytes]:
         name, size = self._names[table[start - 1]] if start else bytes(32), self._block_size
         for index in range(start, end):
-            tokens = text.tokens[index * size : (index + 1) * size].tobytes()
-            name = hashlib.sha256(name + tokens + text.marks.get(index, b"")).digest()
+            tokens = request.tokens[index * size : (index + 1) * size].tobytes()
+            name = hashlib.sha256(name + tokens + request.marks.get(index, b"")).digest()
             yield name

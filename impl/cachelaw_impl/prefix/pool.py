@@ -53,7 +53,7 @@ class BlockPool:
             places = ~states[states < 0]
             if len(places) + spare > self.num_free:
                 return False
-            self._queue_view.put(places, 0)
+            self._queue_view[places.astype(np.intp)] = 0
             states += 1
             self._state_view[index] = np.maximum(states, 0)
             self.num_free -= len(places)
@@ -83,11 +83,13 @@ class BlockPool:
             else:
                 taken.extend(range(first, self._fresh))
         cached = count - len(taken)
-        if cached > FEW:
+        if cached > FEW or 0 in (front := self._queue[self._head : self._head + cached]):
             taken.frombytes(self._dequeue(cached).tobytes())
         else:
-            for _ in range(cached):
-                taken.append(self._dequeue_one())
+            taken += front
+            self._head += cached
+            for block in front:
+                self._state[block] = 0
         return taken, cached
 
     def take_one(self) -> int:
@@ -98,7 +100,11 @@ class BlockPool:
         if (block := self._fresh) < len(self._state):
             self._fresh = block + 1
             return block
-        return -self._dequeue_one()
+        if not (block := self._queue[self._head]):
+            return -int(self._dequeue(1)[0])
+        self._head += 1
+        self._state[block] = 0
+        return -block
 
     def release(self, table: "array[int]", cached: int) -> None:
         """Drop a holder from each block of a table, of which the first `cached` are cached.
@@ -133,13 +139,6 @@ class BlockPool:
         line, _ = self.take(free := self.num_free)
         self._stack, self.num_free = line[::-1], free
 
-    def _dequeue_one(self) -> int:
-        if not (block := self._queue[self._head]):
-            return int(self._dequeue(1)[0])
-        self._head += 1
-        self._state[block] = 0
-        return block
-
     def _dequeue(self, count: int) -> NDArray[np.int32]:
         reach = count
         while True:  # Doubling keeps the search within twice the gaps that it passes for good.
@@ -149,7 +148,7 @@ class BlockPool:
             reach = 2 * reach + 64
         blocks = window if found == len(window) == count else window[window != 0][:count]
         self._head = ~self._state[blocks.item(-1)] + 1
-        self._state_view.put(blocks, 0)
+        self._state_view[blocks.astype(np.intp)] = 0
         return blocks
 
     def _make_room(self, count: int) -> None:

@@ -6,13 +6,14 @@ grows with the runs on its path and not with its blocks.
 
 from array import array
 from bisect import bisect_right
+from collections.abc import Iterable
 from struct import Struct
 
 import numpy as np
 
 from cachelaw_impl.prefix.pool import FEW, as_index
+from cachelaw_impl.prefix.request import Request
 from cachelaw_impl.prefix.runs import OFFSET_BITS, OFFSET_MASK, PLACE, Runs
-from cachelaw_impl.prefix.text import Text
 from cachelaw_impl.prefix.twins import Twins
 
 _BLOCK = Struct("i")
@@ -30,11 +31,11 @@ class PrefixTree:
         self._place = array("q", [0]) * (num_blocks + 1)  # Meaningful while a block is cached.
         self._place_view = np.frombuffer(self._place, np.int64)
 
-    def lookup(self, text: Text, limit: int) -> "array[int]":
+    def lookup(self, request: Request, limit: int) -> "array[int]":
         """The unbroken row of cached blocks at the start of a text, at most `limit` of them."""
         runs, hit, run, offset = self._runs, array("i"), 0, 0
         while len(hit) < limit:
-            run, offset, count, _ = self._follow(run, offset, text, len(hit), limit)
+            run, offset, count, _ = self._follow(run, offset, request, len(hit), limit)
             if not count:
                 break
             blocks = runs.blocks[run][4 * offset : 4 * (offset + count)]
@@ -46,41 +47,48 @@ class PrefixTree:
             offset += count
         return hit
 
-    def publish(self, text: Text, table: "array[int]", start: int, end: int) -> None:
+    def publish(self, request: Request, start: int, end: int) -> None:
         """Enter the blocks `start` to `end` of a table. Those before them are in the tree."""
-        runs, size = self._runs, self._block_size
+        runs, size, table = self._runs, self._block_size, request.table
         place = self._place[table[start - 1]] + 1 if start else 0
         run, offset = place >> OFFSET_BITS, place & OFFSET_MASK
         while start < end:
-            run, offset, count, edge = self._follow(run, offset, text, start, end)
+            run, offset, count, edge = self._follow(run, offset, request, start, end)
             if count:
                 blocks = table[start : start + count]
                 self._overlay(run, offset, blocks)
             else:
-                count = _unmarked_until(text, start, end) - start
+                count = _unmarked_until(request, start, end) - start
                 blocks = table[start : start + count]
-                if 4 * offset < len(runs.blocks[run]) or start in text.marks:
+                if 4 * offset < len(runs.blocks[run]) or start in request.marks:
                     run, offset = runs.branch(run, offset, edge), 0
-                runs.tokens[run] += memoryview(text.tokens)[start * size : (start + count) * size]
+                runs.tokens[run] += memoryview(request.tokens)[
+                    start * size : (start + count) * size
+                ]
                 runs.blocks[run] += blocks
             self._locate(blocks, run << OFFSET_BITS | offset)
             offset, start = offset + count, start + count
         if runs.depth[run] >= STRAIGHTEN_FROM_DEPTH:
             self._straighten(run)
 
-    def publish_last(self, text: Text, table: "array[int]", index: int) -> None:
-        """`publish` for the block that ends a text. Mostly it just lengthens a run."""
-        if index not in text.marks:
-            runs, place = self._runs, self._place[table[index - 1]] + 1
+    def publish_last(self, requests: Iterable[Request]) -> None:
+        """`publish` the block that each request has just filled. Mostly that lengthens a run."""
+        runs, places, size = self._runs, self._place, self._block_size
+        for request in requests:
+            index, table = request.published, request.table
+            request.published = index + 1
+            place = places[table[index - 1]] + 1
             run, offset = place >> OFFSET_BITS, place & OFFSET_MASK
-            blocks = runs.blocks[run]
-            if len(blocks) == 4 * offset and runs.last_fork[run] < offset:
-                block = table[index]
-                self._place[block] = place
+            if (
+                index not in request.marks
+                and len(blocks := runs.blocks[run]) == 4 * offset
+                and runs.last_fork[run] < offset
+            ):
+                places[block := table[index]] = place
                 blocks += _pack_block(block)
-                runs.tokens[run] += text.tokens[-self._block_size :]
-                return
-        self.publish(text, table, index, index + 1)
+                runs.tokens[run] += request.tokens[-size:]
+            else:
+                self.publish(request, index, index + 1)
 
     def evict(self, blocks: "array[int]") -> None:
         """Forget what cached blocks hold. A release lines them up as descending stretches."""
@@ -119,23 +127,25 @@ class PrefixTree:
         self._runs.erase(place >> OFFSET_BITS, offset, offset + count)
 
     def _follow(
-        self, run: int, offset: int, text: Text, start: int, end: int
+        self, run: int, offset: int, request: Request, start: int, end: int
     ) -> tuple[int, int, int, bytes]:
         """The run and offset at which a text goes on from block `start`, and for how many blocks.
 
         If it does not, the count is 0, and the last value is the edge that a new run would have.
         """
         runs, size, width = self._runs, self._block_size, self._block_bytes
-        first = text.tokens[start * size : (start + 1) * size].tobytes()
-        mark = text.marks.get(start, b"")
+        first = request.tokens[start * size : (start + 1) * size].tobytes()
+        mark = request.marks.get(start, b"")
         if mark or not runs.tokens[run].startswith(first, offset * width):
             edge = _pack_place(run << OFFSET_BITS | offset) + first + mark
             if (child := runs.child_at.get(edge)) is None:
                 return run, offset, 0, edge
             run, offset = child, 0
-        most = min(_unmarked_until(text, start, end) - start, len(runs.blocks[run]) // 4 - offset)
+        most = min(
+            _unmarked_until(request, start, end) - start, len(runs.blocks[run]) // 4 - offset
+        )
         # Try all of it, then halve. Only what is still in doubt is compared again.
-        known, tokens = runs.tokens[run], memoryview(text.tokens)
+        known, tokens = runs.tokens[run], memoryview(request.tokens)
         equal, tried = 1, most
         while equal < most:
             doubtful = tokens[(start + equal) * size : (start + tried) * size]
@@ -193,8 +203,8 @@ class PrefixTree:
             self._locate(tail, run << OFFSET_BITS)
 
 
-def _unmarked_until(text: Text, start: int, end: int) -> int:
+def _unmarked_until(request: Request, start: int, end: int) -> int:
     """A marked block begins a run of its own, so this one stops short of the next."""
-    if text.marked and (following := bisect_right(text.marked, start)) < len(text.marked):
-        return min(end, text.marked[following])
+    if request.marked and (following := bisect_right(request.marked, start)) < len(request.marked):
+        return min(end, request.marked[following])
     return end

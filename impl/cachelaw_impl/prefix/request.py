@@ -1,4 +1,4 @@
-"""A request's identity in the form that the tree compares."""
+"""A request, with its identity in the form that the tree compares."""
 
 import hashlib
 from array import array
@@ -24,14 +24,18 @@ class MediaItem(NamedTuple):
     length: int
 
 
-class Text:
+class Request:
     """Tokens, and a mark on each block at which something other than tokens enters the KV.
 
     Block 0 is always marked, with the salt and the adapter. Later blocks inherit all that through
     their path in the tree, so an unmarked run of them is compared as plain bytes.
     """
 
-    __slots__ = ("marked", "marks", "tokens")
+    __slots__ = ("__weakref__", "behind", "marked", "marks", "published", "table", "tokens")
+
+    table: "array[int]"
+    published: int  # How many of the table's blocks are in the tree.
+    behind: int  # How many of the tokens have no slot yet.
 
     def __init__(self, tokens: "array[int]", marks: Marks) -> None:
         self.tokens = tokens
