@@ -1,8 +1,8 @@
 """Build a CPU environment for releases of an engine.
 
 An engine's releases share one virtual environment with its requirements and this checkout of
-cachelaw. Each release adds only the Python files of its wheel, and `bin/python` and `bin/cachelaw`,
-which put those first on the path.
+cachelaw. Each release adds the files of its wheel that a CPU needs, and `bin/python` and
+`bin/cachelaw`, which put those first on the path.
 """
 
 import shlex
@@ -12,6 +12,7 @@ import sys
 import tempfile
 import venv
 import zipfile
+from fnmatch import fnmatch
 from pathlib import Path
 
 import click
@@ -20,6 +21,7 @@ from packaging.version import InvalidVersion, Version
 ROOT = Path(__file__).resolve().parent.parent
 RECIPES = ROOT / "scripts" / "engines"
 ENGINES = sorted(path.stem for path in RECIPES.glob("*.txt") if "-no-deps" not in path.name)
+WANTED = ("*.py", "*.json", "*/METADATA", "lmcache/lmcache_native.*")
 
 
 def pip(python: Path | str, *arguments: str | Path) -> None:
@@ -30,14 +32,16 @@ def pip(python: Path | str, *arguments: str | Path) -> None:
 
 def build_shared(engine: str, folder: Path) -> None:
     recipe, bare = RECIPES / f"{engine}.txt", RECIPES / f"{engine}-no-deps.txt"
-    inputs = "".join(path.read_text() for path in (recipe, bare, ROOT / "pyproject.toml"))
+    sources = [path for path in (recipe, bare, ROOT / "pyproject.toml") if path.exists()]
+    inputs = "".join(path.read_text() for path in sources)
     stamp, python = folder / "built-from.txt", folder / "bin" / "python"
     if stamp.exists() and stamp.read_text() == inputs:
         return
     click.echo(f"Installing the requirements of {engine} into {folder}", err=True)
     venv.create(folder, with_pip=True, symlinks=True)
     pip(python, "install", "--requirement", recipe, "--editable", ROOT)
-    pip(python, "install", "--no-deps", "--requirement", bare)
+    if bare.exists():
+        pip(python, "install", "--no-deps", "--requirement", bare)
     stamp.write_text(inputs)
 
 
@@ -48,7 +52,7 @@ def unpack(engine: str, release: str, target: Path) -> None:
         wanted = f"{engine}=={release}"
         pip(sys.executable, "download", "--no-deps", "--only-binary=:all:", "-d", scratch, wanted)
         with zipfile.ZipFile(next(Path(scratch).glob("*.whl"))) as wheel:
-            names = [n for n in wheel.namelist() if n.endswith((".py", ".json", "/METADATA"))]
+            names = [n for n in wheel.namelist() if any(fnmatch(n, each) for each in WANTED)]
             wheel.extractall(Path(scratch, "site"), names)
         shutil.move(Path(scratch, "site"), target)
 
@@ -61,7 +65,7 @@ def write_launchers(folder: Path, shared: Path) -> None:
         launcher.write_text(
             "#!/bin/sh\n"
             f'export PYTHONPATH={site}"${{PYTHONPATH:+:$PYTHONPATH}}"\n'
-            "export VLLM_NO_USAGE_STATS=1 DO_NOT_TRACK=1\n"
+            "export VLLM_NO_USAGE_STATS=1 DO_NOT_TRACK=1 LMCACHE_TRACK_USAGE=false\n"
             f'exec {program} "$@"\n'
         )
         launcher.chmod(0o755)
