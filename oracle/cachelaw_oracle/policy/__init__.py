@@ -60,7 +60,9 @@ def moves(draw: DrawFn, plan: Plan, state: State, steps: Sequence[Step]) -> Oper
             operations.append(Pin(pick(draw, keys)))
         elif kind == "remove":
             operations.append(Remove(key := pick(draw, keys)))
-            if one_in(draw, 2):  # The same key with new content, before a stale trace of it is gone.
+            if one_in(
+                draw, 2
+            ):  # The same key with new content, before a stale trace of it is gone.
                 accesses.append(_access(draw, plan, key, accesses))
                 operations.append(accesses[-1])
         else:
@@ -74,7 +76,9 @@ def _access(draw: DrawFn, plan: Plan, key: str, earlier: Sequence[Access]) -> Ac
     features, capacity = plan.features, plan.config.capacity
     fields: dict[str, Any] = {"value": len(earlier)}
     if "size" in features:
-        fields["size"] = pick(draw, (1, 1, 1, 1, 2, 2, 3, capacity // 2 + 1, capacity, capacity + 1))
+        fields["size"] = pick(
+            draw, (1, 1, 1, 1, 2, 2, 3, capacity // 2 + 1, capacity, capacity + 1)
+        )
     if "time" in features:
         ticks = pick(draw, (0, 0, 1, 2, -1, -2) if "disorder" in features else (0, 0, 1))
         fields["time"] = max(0, (earlier[-1].time if earlier else 0) + ticks)
@@ -99,4 +103,11 @@ def probes(state: State, steps: Sequence[Step]) -> Iterator[Operations]:
     yield (*map(Unpin, sorted(contents.pinned)), *drain)
 
 
-GENERATOR = Generator(plans, moves, moves_per_history=12, standard_histories=400, probes=probes)
+GENERATOR = Generator(
+    plans,
+    moves,
+    moves_per_history=12,
+    standard_histories=400,
+    probes=probes,
+    subjects_at_full_effort=6,
+)

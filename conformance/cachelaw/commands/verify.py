@@ -1,0 +1,180 @@
+"""`cachelaw verify`"""
+
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+from rich.console import Console
+from rich.text import Text
+
+from cachelaw import codec, terminal
+from cachelaw.errors import InputError
+from cachelaw.files import FORMAT, check_writable, write_text
+from cachelaw.histories import encode_history
+from cachelaw.notation import show_fields
+from cachelaw_oracle import History
+from cachelaw_oracle.explorer import MAX_STATES, Exploration, explore
+from cachelaw_oracle.scope import Scope, scopes_for
+from cachelaw_spec import Contract, contracts
+
+_STYLES = {"pass": "green", "fail": "bold red", "unknown": "yellow"}
+
+
+@click.command()
+@click.option(
+    "--contract",
+    "wanted",
+    multiple=True,
+    type=click.Choice(list(contracts()), case_sensitive=False),
+    help="Explore only this contract. May be repeated.",
+)
+@click.option("--scope", "names", multiple=True, help="Explore only this scope. May be repeated.")
+@click.option(
+    "--effort",
+    type=click.Choice(["standard", "deep"], case_sensitive=False),
+    default="standard",
+    show_default=True,
+    help="Deep adds larger scopes.",
+)
+@click.option(
+    "--max-states",
+    type=click.IntRange(1),
+    default=MAX_STATES,
+    show_default=True,
+    help="A scope with more states than this is given up as unknown.",
+)
+@click.option(
+    "--json",
+    "json_path",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="Write the report as JSON.",
+)
+def verify(
+    wanted: tuple[str, ...],
+    names: tuple[str, ...],
+    effort: str,
+    max_states: int,
+    json_path: Path | None,
+) -> None:
+    """Check the spec itself, in every state of small scopes."""
+    chosen = _choose(wanted, names, deep=effort == "deep")
+    if json_path:
+        check_writable(json_path)
+    results = [_explore(contract, scope, max_states) for contract, scope in chosen]
+    headers = ("contract", "scope", "states", "transitions", "depth", "verdict", "bounds")
+    terminal.show_table(headers, [_row(result) for result in results])
+    terminal.say()
+    for result in results:
+        _explain(result)
+    verdicts = [result.verdict for result in results]
+    counts = ", ".join(f"{verdicts.count(each)} {each}" for each in _STYLES if each in verdicts)
+    status = 1 if "fail" in verdicts else 3 if "unknown" in verdicts else 0
+    states = sum(result.states for result in results)
+    terminal.say(f"scopes: {counts}; {states:,} states", "bold red" if status else "bold green")
+    if json_path:
+        report = {"format": FORMAT, "scopes": [_to_json(result) for result in results]}
+        write_text(json_path, json.dumps(report, indent=1) + "\n")
+    sys.exit(status)
+
+
+def _choose(
+    wanted: tuple[str, ...], names: tuple[str, ...], *, deep: bool
+) -> list[tuple[Contract, Scope]]:
+    chosen = [contracts()[name] for name in dict.fromkeys(wanted or contracts())]
+    every = [(contract, scope) for contract in chosen for scope in scopes_for(contract)]
+    if not every:
+        raise InputError(f"there is no scope to explore for {' or '.join(wanted)}")
+    known = [scope.name for _, scope in every]
+    if unknown := [name for name in names if name not in known]:
+        raise InputError(f"there is no scope {unknown[0]!r}; there are {', '.join(known)}")
+    if names:
+        return [pair for pair in every if pair[1].name in names]
+    return [pair for pair in every if deep or not pair[1].deep]
+
+
+def _explore(contract: Contract, scope: Scope, max_states: int) -> Exploration:
+    title = f"exploring {contract.name}, {scope.name}"
+    with Console(stderr=True).status(Text(title)) as status:
+
+        def watch(result: Exploration) -> None:
+            status.update(Text(f"{title}: {result.states:,} states"))
+
+        return explore(contract, scope, max_states=max_states, watch=watch)
+
+
+def _bounds(scope: Scope) -> str:
+    steps = "" if scope.max_steps is None else f"; up to {scope.max_steps} steps"
+    return f"{show_fields(scope.config)}; {scope.bounds}{steps}"
+
+
+def _row(result: Exploration) -> tuple[str | Text, ...]:
+    counts = (f"{count:,}" for count in (result.states, result.transitions, result.depth))
+    verdict = Text(result.verdict, _STYLES[result.verdict])
+    return (result.contract.name, result.scope.name, *counts, verdict, _bounds(result.scope))
+
+
+def _explain(result: Exploration) -> None:
+    scope = result.scope
+    for finding in result.findings.values():
+        violation = finding.violation
+        if violation.law in scope.breaks:
+            terminal.say(f"EXPECTED {violation.law.name}: {violation.cause}", "yellow")
+            terminal.say(f"  {violation.law.claim}")
+        else:
+            terminal.show_violation(violation)
+        _show_history(scope, finding.history)
+        terminal.show_difference(violation)
+        terminal.say()
+    for name, history in result.stuck.items():
+        terminal.say(f"STUCK: {name} is out of reach", "bold red")
+        _show_history(scope, history)
+        terminal.say()
+    for problem in result.problems:
+        terminal.say(f"{scope.name}: {problem}", "bold red")
+    if not result.finished:
+        terminal.say(f"{scope.name}: given up. Raise --max-states to finish it.", "yellow")
+
+
+def _show_history(scope: Scope, history: History) -> None:
+    terminal.say(f"  in the scope {scope.name}, with {show_fields(history.config)}")
+    for number, step in enumerate(history.steps, 1):
+        terminal.show_step(number, step)
+
+
+def _to_json(result: Exploration) -> dict[str, Any]:
+    scope = result.scope
+
+    def shown(history: History | None) -> dict[str, Any] | None:
+        return encode_history(history, scope.profile) if history else None
+
+    findings = [
+        {
+            "law": finding.violation.law.name,
+            "cause": finding.violation.cause,
+            "expected": finding.violation.expected,
+            "observed": finding.violation.observed,
+            "known": finding.violation.law in scope.breaks,
+            "history": shown(finding.history),
+        }
+        for finding in result.findings.values()
+    ]
+    return {
+        "contract": result.contract.name,
+        "scope": scope.name,
+        "profile": scope.profile,
+        "equals": scope.equals,
+        "traits": codec.encode(scope.traits),
+        "bounds": _bounds(scope),
+        "states": result.states,
+        "transitions": result.transitions,
+        "depth": result.depth,
+        "verdict": result.verdict,
+        "problems": result.problems,
+        "exercised": {law.name: result.exercised[law] for law in result.laws},
+        "sometimes": {name: shown(result.witnesses.get(name)) for name in scope.sometimes},
+        "stuck": {name: shown(history) for name, history in result.stuck.items()},
+        "findings": findings,
+    }
