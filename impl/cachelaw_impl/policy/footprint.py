@@ -1,4 +1,4 @@
-"""How much memory a value keeps alive. Tensors are told by their methods, so torch is not needed."""
+"""How much memory a value keeps alive. A tensor is told by its methods, without torch."""
 
 from collections.abc import Mapping
 from typing import Any

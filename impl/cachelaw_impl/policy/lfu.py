@@ -30,7 +30,7 @@ class _Bucket(Generic[Key]):
 
 
 class Lfu(Policy[Key]):
-    """The key with the fewest uses since it was stored goes first, and on a tie the least recent."""
+    """The key with the fewest uses since it was stored goes first; on a tie, the least recent."""
 
     def __init__(self, capacity: int, *, on_evict: Callable[[Key], object] | None = None) -> None:
         super().__init__(capacity, on_evict=on_evict)

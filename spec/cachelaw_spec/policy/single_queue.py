@@ -85,7 +85,7 @@ class DeepestLru(Lru):
 
 
 class Belady(Lru):
-    """The farthest `next_use` goes first; on a tie, the least recent. A new key is always stored."""
+    """The farthest `next_use` goes first; on a tie, the least recent. A new key always enters."""
 
     def entry(self, access: Access, earlier: Entry | None) -> Entry:
         return Entry(access.key, rank=(math.inf if access.next_use is None else access.next_use,))

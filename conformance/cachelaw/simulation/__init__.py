@@ -1,0 +1,1 @@
+"""`cachelaw simulate`: reading traces, replaying them, and showing the result."""

@@ -1,0 +1,73 @@
+"""Our policies against the miss counts of other people's code."""
+
+import csv
+import json
+import random
+from itertools import accumulate
+
+import pytest
+
+from cachelaw.simulation.replay import next_uses
+from cachelaw_impl.policy import POLICIES
+from support import ROOT
+
+DATA = ROOT.parent / "shared" / "data"
+PEERS = {
+    "lru": "LRU",
+    "fifo": "FIFO",
+    "lfu": "LFU",
+    "clock": "Clock",
+    "sieve": "Sieve",
+    "s3-fifo": "S3FIFO",
+    "arc": "ARC",
+    "slru": "SLRU",
+    "belady": "Belady",
+}
+
+
+def zipf(accesses, keys, seed=0):
+    """Popularity is drawn anew half way, which is where the adaptive policies have work to do."""
+    source = random.Random(seed)
+    weights = list(accumulate(rank**-0.9 for rank in range(1, keys + 1)))
+    halves = (source.sample(range(1, keys + 1), keys) for _ in range(2))
+    return [
+        k for half in halves for k in source.choices(half, cum_weights=weights, k=accesses // 2)
+    ]
+
+
+def our_hits(name, capacity, trace):
+    access = POLICIES[name](capacity).access
+    if name == "belady":
+        return [access(key, next_use=n) for key, n in zip(trace, next_uses(trace), strict=True)]
+    return list(map(access, trace))
+
+
+@pytest.mark.parametrize("capacity", [20, 104, 1000])
+@pytest.mark.parametrize("name", PEERS)
+def test_every_access_to_a_zipf_trace_equals_libcachesim(name, capacity):
+    libcachesim = pytest.importorskip("libcachesim")
+    trace = zipf(20_000, keys=5 * capacity)
+    peer = getattr(libcachesim, PEERS[name])(capacity, hashpower=12)
+    theirs = [
+        peer.get(libcachesim.Request(obj_id=key, obj_size=1, next_access_vtime=following))
+        for key, following in zip(trace, next_uses(trace), strict=True)
+    ]
+    assert our_hits(name, capacity, trace) == theirs
+
+
+def test_the_zipf_trace_tells_the_policies_apart():
+    trace = zipf(20_000, keys=520)
+    hits = {name: sum(our_hits(name, 104, trace)) for name in [*PEERS, "mru"]}
+    assert len(set(hits.values())) == len(hits)
+    assert max(hits, key=hits.get) == "belady"
+
+
+@pytest.mark.skipif(not DATA.is_dir(), reason="the Mooncake trace is not in ../shared/data")
+def test_misses_on_the_mooncake_trace_equal_the_recorded_ones():
+    with (DATA / "mooncake-conversation.jsonl").open() as file:
+        trace = [key for line in file for key in json.loads(line)["hash_ids"]]
+    with (DATA / "policy-misses.tsv").open() as file:
+        rows = list(csv.DictReader(file, delimiter="\t"))
+    recorded = {(row["policy"].lower(), int(row["capacity"])): int(row["misses"]) for row in rows}
+    assert len(recorded) == 30
+    assert {run: our_hits(*run, trace).count(False) for run in recorded} == recorded
