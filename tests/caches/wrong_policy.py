@@ -1,7 +1,9 @@
 """Policies with one fault each, and the law that is meant to catch it."""
 
+from dataclasses import replace
+
 from cachelaw import Adapter
-from cachelaw_spec.policy import Outcome
+from cachelaw_spec.policy import Outcome, Traits
 
 
 class ListLru:
@@ -84,7 +86,144 @@ class IsReallyFifo(ListLru):
         pass
 
 
+class RemovesTheOldestForAnAbsentKey(ListLru):
+    def remove(self, op):
+        return super().remove(op) if op.key in self.keys else self.evict(op)
+
+
+class DictLru:
+    """Right, with every trait that adds an operation or a field."""
+
+    traits = Traits(pins=True, sizes=True, values=True, min_age=True)
+
+    def __init__(self, config):
+        self.config, self.items, self.pinned, self.used_at = config, {}, set(), {}
+        self.now = self.used = 0
+
+    def access(self, op):
+        self.now = max(self.now, op.time)
+        stored = self.items.pop(op.key, None)
+        if stored:
+            self.items[op.key] = stored
+        elif self.make_room(op.size):
+            self.store(op)
+        self.used_at[op.key] = self.now
+        return self.outcome(bool(stored), stored)
+
+    def remove(self, op):
+        return self.outcome(op.key in self.items and bool(self.drop(op.key)))
+
+    def evict(self, op):
+        candidates = self.candidates()
+        return self.outcome(False, self.drop(candidates[0]) if candidates else None)
+
+    def pin(self, op):
+        self.pinned |= {op.key} & self.items.keys()
+        return self.outcome(op.key in self.items)
+
+    def unpin(self, op):
+        self.pinned.discard(op.key)
+        return self.outcome(op.key in self.items)
+
+    def is_young(self, key):
+        return self.now - self.used_at[key] < self.config.min_age_ticks
+
+    def candidates(self):
+        return [key for key in self.items if key not in self.pinned and not self.is_young(key)]
+
+    def make_room(self, size):
+        room = self.config.capacity - size
+        if self.used - sum(self.items[key].size for key in self.candidates()) <= room:
+            self.evict_down_to(room)
+        return self.used <= room
+
+    def evict_down_to(self, room):
+        while self.used > room and self.candidates():
+            self.drop(self.candidates()[0])
+
+    def store(self, op):
+        self.items[op.key] = op
+        self.used += op.size
+
+    def drop(self, key):
+        self.used -= self.items[key].size
+        return self.items.pop(key)
+
+    def outcome(self, hit, item=None):
+        value = item and item.value
+        return Outcome(hit=hit, resident=frozenset(self.items), used=self.used, value=value)
+
+
+class EvictsAPinnedKeyAsALastResort(DictLru):
+    def candidates(self):
+        return super().candidates() or [key for key in self.items if not self.is_young(key)]
+
+
+class AgesOneTickEarly(DictLru):
+    def is_young(self, key):
+        return self.now - self.used_at[key] < self.config.min_age_ticks - 1
+
+
+class RefundsOneWhateverTheSize(DictLru):
+    def drop(self, key):
+        self.used -= 1
+        return self.items.pop(key)
+
+
+class KeepsTheFirstValueOfAKey(DictLru):
+    def store(self, op):
+        first = vars(self).setdefault("first", {}).setdefault(op.key, op.value)
+        super().store(replace(op, value=first))
+
+
+class FlushesForAnOversizeKey(DictLru):
+    def make_room(self, size):
+        self.evict_down_to(self.config.capacity - size)
+        return super().make_room(size)
+
+
+class RemembersThePinOfAnAbsentKey(DictLru):
+    def pin(self, op):
+        self.pinned.add(op.key)
+        return self.outcome(op.key in self.items)
+
+
+class ScanEvictor(DictLru):
+    """Right, in any order."""
+
+    traits = Traits(by_time=True, by_time_in_any_order=True)
+    profile = None
+
+    def access(self, op):
+        if op.key in self.items:
+            self.items[op.key] = replace(self.items[op.key], time=op.time)
+        return super().access(op)
+
+    def candidates(self):
+        return sorted(self.items, key=lambda key: (self.items[key].time, -self.items[key].tokens))
+
+
+class PrefersShallowBlocks(ScanEvictor):
+    def candidates(self):
+        return sorted(self.items, key=lambda key: (self.items[key].time, self.items[key].tokens))
+
+
+class TrustsTheOrderOfArrival(ScanEvictor):
+    def candidates(self):
+        front = next(iter(self.items.values()), None)
+        return [key for key in super().candidates() if self.items[key].time == front.time]
+
+
 WRONG = {
+    RemovesTheOldestForAnAbsentKey: ("policy.absent-key-changes-nothing", "after remove"),
+    EvictsAPinnedKeyAsALastResort: ("policy.pinned-key-stays", None),
+    AgesOneTickEarly: ("policy.young-key-stays", None),
+    RefundsOneWhateverTheSize: ("policy.sizes-are-exact", "counts too much"),
+    KeepsTheFirstValueOfAKey: ("policy.value-is-current", None),
+    FlushesForAnOversizeKey: ("policy.no-needless-eviction", "after access"),
+    RemembersThePinOfAnAbsentKey: ("policy.eviction-succeeds", None),
+    PrefersShallowBlocks: ("policy.oldest-first-if-ordered", "a deeper key stayed"),
+    TrustsTheOrderOfArrival: ("policy.oldest-first-in-any-order", "an older key stayed"),
     OneTooMany: ("policy.capacity-holds", None),
     AnswersFromAFilterThatNeverForgets: ("policy.hit-means-resident", "false hit"),
     CannotRemoveTheNewestKey: ("policy.gone-stays-gone", "after remove"),
@@ -97,4 +236,5 @@ WRONG = {
 
 
 def adapter_for(cache_class, profile="lru"):
-    return Adapter("policy", cache_class, profile=profile)
+    traits, profile = getattr(cache_class, "traits", None), getattr(cache_class, "profile", profile)
+    return Adapter("policy", cache_class, traits=traits, profile=profile)

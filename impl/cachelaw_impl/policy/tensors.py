@@ -83,6 +83,8 @@ class TensorCache(Generic[Key]):
         """
         size = bytes_held(value) or 1  # Or empty tensors could pile up without bound.
         if key in self._values:
+            if hints:  # If the policy refuses them, the earlier value is still there.
+                self._policy.access(key, **hints)
             self.remove(key)
         if self._young:
             self._release_the_old()

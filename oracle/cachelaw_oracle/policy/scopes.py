@@ -118,7 +118,7 @@ SCOPES = (
     _evictor("front-scan-in-any-order", 3, in_order=False),
     _evictor("front-scan-in-order-5", 5, in_order=True, deep=True),
     *(
-        _world(name, 3, _THREE, name=f"{name}-3", deep=True)
+        _world(name, 3, {**_FOUR, "d": 2}, name=f"{name}-3", deep=True)
         for name in ("s3-fifo", "arc", "vllm-arc")
     ),
 )
