@@ -4,8 +4,10 @@ Run it with vLLM 0.4.0: .engines/vllm-0.4.0/bin/python benchmarks/policy_evictor
 """
 
 import gc
+import statistics
 import time
 from collections.abc import Callable
+from importlib.metadata import version
 from typing import Any
 
 import click
@@ -50,7 +52,7 @@ def ours(capacity: int) -> Add:
 def microseconds(evictor: Callable[[int], Add], blocks: int, sharing: int) -> float:
     """Runs of `sharing` blocks have one time, each deeper than the last, as a request's have.
 
-    The best of five rounds. None is longer than a hundredth of the blocks, or a run would wear down.
+    The median of five rounds, which are short so as not to wear a long run down.
     """
     add, rounds = evictor(blocks), []
     for block in range(blocks):
@@ -61,15 +63,13 @@ def microseconds(evictor: Callable[[int], Add], blocks: int, sharing: int) -> fl
         for block in range(first, first + count):
             add(block, *divmod(block, sharing))
         rounds.append((time.perf_counter() - start) / count)
-    return min(rounds) * 1e6
+    return statistics.median(rounds) * 1e6
 
 
 @click.command()
 def main() -> None:
     """Print microseconds for one eviction and one addition."""
-    if not hasattr(load("block"), "PhysicalTokenBlock") or hasattr(
-        load("core.evictor").LRUEvictor, "update"
-    ):
+    if not version("vllm").startswith("0.4.0"):
         raise click.ClickException("this needs vLLM 0.4.0; build it with ./dev engine vllm 0.4.0")
     gc.freeze()
     cases = [(blocks, 16) for blocks in (1_000, 10_000, 100_000, 1_000_000)]

@@ -56,16 +56,18 @@ def race(keys: Sequence[int], *entrants: Callable[[], Replay]) -> tuple[list[flo
 
 
 def ours(name: str, future: Sequence[int] = (), capacity: int = CAPACITY) -> Replay:
-    access: Any = POLICIES[name](capacity).access
+    policy: Any = POLICIES[name](capacity)
 
     def replay(keys: Sequence[int]) -> int:
         hits = 0
         if name == "belady":
             for key, following in zip(keys, future, strict=False):
-                hits += access(key, next_use=following)
+                if policy.access(key, next_use=following):
+                    hits += 1
         else:
             for key in keys:
-                hits += access(key)
+                if policy.access(key):
+                    hits += 1
         return hits
 
     return replay
@@ -96,7 +98,8 @@ def of_cachetools_by_exception() -> Replay:
         hits = 0
         for key in keys:
             try:
-                hits += cache[key]
+                cache[key]
+                hits += 1
             except KeyError:
                 cache[key] = True
         return hits
@@ -124,10 +127,12 @@ def of_libcachesim(name: str, future: Sequence[int]) -> Replay:
         hits = 0
         if name == "belady":
             for request.obj_id, request.next_access_vtime in zip(keys, future, strict=True):
-                hits += get(request)
+                if get(request):
+                    hits += 1
         else:
             for request.obj_id in keys:  # noqa: B020
-                hits += get(request)
+                if get(request):
+                    hits += 1
         return hits
 
     return replay

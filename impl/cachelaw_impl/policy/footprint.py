@@ -8,6 +8,8 @@ import numpy as np
 
 def bytes_held(value: object) -> int:
     """The bytes of the distinct storages behind a tensor, an array, or containers of them."""
+    if hasattr(value, "untyped_storage"):
+        return _storage_of_tensor(value)[1]
     storages: dict[int, tuple[object, int]] = {}  # Holding each one keeps its id its own.
     pending: list[Any] = [value]
     containers: set[int] = set()
@@ -32,8 +34,12 @@ def _storage(item: Any) -> tuple[object, int]:
         raise TypeError("cannot measure an array of Python objects")
     while (owner := _owner(item)) is not None:
         item = owner
-    if not hasattr(item, "untyped_storage"):
-        return item, item.nbytes if isinstance(item, np.ndarray) else memoryview(item).nbytes
+    if hasattr(item, "untyped_storage"):
+        return _storage_of_tensor(item)
+    return item, item.nbytes if isinstance(item, np.ndarray) else memoryview(item).nbytes
+
+
+def _storage_of_tensor(item: Any) -> tuple[object, int]:
     if item.grad_fn is not None:
         raise ValueError("the tensor keeps its autograd graph alive; store `tensor.detach()`")
     try:

@@ -32,38 +32,49 @@ class Fifo(Policy[Key]):
 
 
 class Lru(Fifo[Key]):
-    """The key whose last use is oldest goes first."""
+    """The key whose last use is oldest goes first.
+
+    Until the first pin, the table of sizes is also the queue, which halves the work of a miss.
+    """
 
     def __init__(self, capacity: int, *, on_evict: Callable[[Key], object] | None = None) -> None:
         super().__init__(capacity, on_evict=on_evict)
-        self._keys, self._aside = self._queue.keys, self._queue.aside.entries
-
-    def __init_subclass__(cls) -> None:
-        super().__init_subclass__()
-        if cls.access is Lru.access:  # The short cut would bypass the hooks that it overrides.
-            cls.access = Policy.access  # type: ignore[method-assign]
+        self._both: OrderedDict[Key, int] = OrderedDict()
+        self._apart = type(self) is not Lru  # A subclass must see its hooks called.
+        if not self._apart:
+            self._sizes = self._both
 
     def access(self, key: Key, size: int = 1) -> bool:
-        # `Policy.access` with the hooks written out, for when no pin is in the way.
-        keys = self._keys
-        if key in keys:
-            keys.move_to_end(key)
+        both = self._both
+        if key in both:
+            both.move_to_end(key)
             return True
-        if self._pins or self._aside or type(size) is not int or not 0 < size <= self._capacity:
-            return super().access(key, size)
-        sizes = self._sizes
+        if self._apart or type(size) is not int or not 0 < size <= self._capacity:
+            return Policy.access(self, key, size)
         while self._free < size:
-            victim = keys.popitem(False)[0]
-            self._free += sizes.pop(victim)
+            victim, freed = both.popitem(False)
+            self._free += freed
             if self.on_evict is not None:
                 self.on_evict(victim)
-        keys[key] = None
-        sizes[key] = size
+        both[key] = size
         self._free -= size
         return False
 
+    def pin(self, key: Key) -> bool:
+        if not self._apart:
+            self._queue.keys = OrderedDict.fromkeys(self._both)
+            self._sizes, self._both, self._apart = dict(self._both), OrderedDict(), True
+        return super().pin(key)
+
+    def on_insert(self, key: Key, size: int) -> None:
+        if self._apart:
+            self._queue.keys[key] = None
+
     def on_hit(self, key: Key) -> None:
         self._queue.move_to_back(key)
+
+    def take_victim(self, pinned: Collection[Key]) -> Key:
+        return self._queue.take(pinned) if self._apart else next(iter(self._both))
 
 
 class Mru(Policy[Key]):
