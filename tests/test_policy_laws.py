@@ -16,7 +16,7 @@ from caches.wrong_policy import (
     TrustsTheOrderOfArrival,
     adapter_for,
 )
-from support import hunt, subject_of
+from support import ROOT, hunt, subject_of
 
 OURS = {adapter.subject: adapter for adapter in load_adapters("reference", ["policy"])}
 
@@ -107,3 +107,11 @@ def test_no_choice_of_victims_misses_less_than_belady():
 )
 def test_an_operation_needs_its_trait(traits, operation, reason):
     assert CONTRACT.objection(CONTRACT.start(Config(2), traits), operation) == reason
+
+
+def test_the_adapter_in_the_manual_is_a_fifo():
+    names = {}
+    exec((ROOT / "docs" / "policy.md").read_text().split("```python")[1].split("```")[0], names)
+    assert search(subject_of(names["ADAPTER"]), effort="quick").findings == {}
+    finding, _ = hunt(replace(names["ADAPTER"], profile="lru"), "policy.follows-profile")
+    assert finding

@@ -98,6 +98,7 @@ def test_columns_are_found(simulate, text, options, counts):
         (TABLE + ",4\n", "line 10: the key is empty"),
         (TABLE + '"e,4\nf,1\n', "line 10: a quote is never closed"),
         (TABLE.removeprefix("key,size\n"), "line 1: it has columns, but no header"),
+        ("1 a 100\n2 b 200\n", "line 1: it has columns, but no header"),
         ("id,hash\n1,2\n", "line 1: columns 1 and 2 could each be the key"),
         ("Title\nkey\n" + LINES, "line 2: this may be a header or a key"),
         ("Keys of Monday\n" + LINES, "line 1: 'Keys of Monday' looks like a title"),

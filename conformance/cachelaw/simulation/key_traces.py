@@ -69,7 +69,8 @@ def _refuse_if_ambiguous(file: TraceFile, head: Sequence[Line], layout: Layout |
             problem = f"this may be a header or a key; give --format csv, {whole_lines}"
             raise file.error(layout.header.number, problem)
         return
-    for separator in SEPARATORS:
+    words = {len(line.text.split()) for line in head}
+    for separator in SEPARATORS + " " * (len(words) == 1):
         split = [line for line in head if separator in line.text.strip()]
         if 2 * len(split) > len(head):
             problem = "it has columns, but no header names one `key`; give --key-column NAME or "
