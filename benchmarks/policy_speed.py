@@ -20,17 +20,8 @@ from cachelaw.simulation.replay import next_uses
 from cachelaw_impl.policy import POLICIES, TensorCache
 
 CAPACITY = 10_000
-PEERS = {
-    "lru": "LRU",
-    "fifo": "FIFO",
-    "lfu": "LFU",
-    "clock": "Clock",
-    "sieve": "Sieve",
-    "s3-fifo": "S3FIFO",
-    "arc": "ARC",
-    "slru": "SLRU",
-    "belady": "Belady",
-}
+_THEIRS = {name.lower(): kind for name, kind in vars(libcachesim).items()}
+PEERS = {name: kind for name in POLICIES if (kind := _THEIRS.get(name.replace("-", "")))}
 Replay = Callable[[Sequence[int]], int]
 """keys -> hits"""
 
@@ -120,7 +111,7 @@ def of_tensors(tensor: torch.Tensor) -> Replay:
 
 
 def of_libcachesim(name: str, future: Sequence[int]) -> Replay:
-    get = getattr(libcachesim, PEERS[name])(CAPACITY, hashpower=16).get
+    get = PEERS[name](CAPACITY, hashpower=16).get
     request = libcachesim.Request(obj_size=1)
 
     def replay(keys: Sequence[int]) -> int:
@@ -130,7 +121,7 @@ def of_libcachesim(name: str, future: Sequence[int]) -> Replay:
                 if get(request):
                     hits += 1
         else:
-            for request.obj_id in keys:  # noqa: B020
+            for request.obj_id in keys:
                 if get(request):
                     hits += 1
         return hits

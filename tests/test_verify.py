@@ -31,9 +31,9 @@ STATES = {
     ("policy", "front-scan-in-order"): 2656,
     ("policy", "front-scan-in-any-order"): 1000,
     ("policy", "front-scan-in-order-5"): 14464,
-    ("policy", "s3-fifo-3"): 2919,
-    ("policy", "arc-3"): 1420,
-    ("policy", "vllm-arc-3"): 1540,
+    ("policy", "s3-fifo-3"): 35468,
+    ("policy", "arc-3"): 18019,
+    ("policy", "vllm-arc-3"): 20587,
 }
 LRU = CONTRACT.profiles["lru"]
 SMALL = Scope(

@@ -109,5 +109,5 @@ GENERATOR = Generator(
     moves_per_history=12,
     standard_histories=400,
     probes=probes,
-    subjects_at_full_effort=6,
+    subjects_at_full_effort=5,
 )
