@@ -100,7 +100,8 @@ def _replay(replay: Replay, trace: Path, form: Format | None, columns: Columns) 
             for batch in batches:
                 replay.feed(batch)
                 bars.update(reading, completed=file.bytes_read)
-            offline = bars.add_task("belady", total=replay.offline_accesses)
+            left = replay.offline_accesses
+            offline = bars.add_task("belady", total=left, visible=left > 0)
             replay.finish(lambda count: bars.advance(offline, count))
     if not replay.runs[0].accesses:
         raise InputError(f"{file.name} holds no access, read as: {description}")
