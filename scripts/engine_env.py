@@ -21,7 +21,7 @@ from packaging.version import InvalidVersion, Version
 ROOT = Path(__file__).resolve().parent.parent
 RECIPES = ROOT / "scripts" / "engines"
 ENGINES = sorted(path.stem for path in RECIPES.glob("*.txt") if "-no-deps" not in path.name)
-WANTED = ("*.py", "*.json", "*/METADATA", "lmcache/lmcache_native.*")
+WANTED = ("*.py", "*.json", "*/METADATA", "lmcache/lmcache_native.*", "sglang/*")
 
 
 def pip(python: Path | str, *arguments: str | Path) -> None:
@@ -66,6 +66,7 @@ def write_launchers(folder: Path, shared: Path) -> None:
             "#!/bin/sh\n"
             f'export PYTHONPATH={site}"${{PYTHONPATH:+:$PYTHONPATH}}"\n'
             "export VLLM_NO_USAGE_STATS=1 DO_NOT_TRACK=1 LMCACHE_TRACK_USAGE=false\n"
+            'export CACHELAW_PROGRAM="$0"\n'
             f'exec {program} "$@"\n'
         )
         launcher.chmod(0o755)
@@ -88,7 +89,7 @@ def main(engine: str, releases: tuple[str, ...]) -> None:
     for release in releases:
         folder = shared.with_name(f"{engine}-{release}")
         write_launchers(folder, shared)
-        click.echo(f"Ready: {folder.relative_to(ROOT)}/bin/cachelaw check {engine}")
+        click.echo(f"Ready: {folder.relative_to(ROOT)}/bin has cachelaw and python")
 
 
 if __name__ == "__main__":

@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from cachelaw_oracle import Subject, search
 from cachelaw_spec import contracts
 from cachelaw_spec.contract import operation_name
@@ -77,3 +79,11 @@ def check(*arguments, cwd, **options):
             for finding in result["findings"]
         }
     return done
+
+
+def program(engine, release, name="cachelaw"):
+    """The command of an engine's environment. Skips the test if that has not been built."""
+    path = ROOT / ".engines" / f"{engine}-{release}" / "bin" / name
+    if not path.exists():
+        pytest.skip(f"run ./dev engine {engine} {release}")
+    return [path]

@@ -4,16 +4,9 @@ import subprocess
 
 import pytest
 
-from support import ROOT, check
+from support import ROOT, check, program
 
 pytestmark = pytest.mark.engine
-
-
-def program(engine, release, name="cachelaw"):
-    path = ROOT / ".engines" / f"{engine}-{release}" / "bin" / name
-    if not path.exists():
-        pytest.skip(f"run ./dev engine {engine} {release}")
-    return [path]
 
 
 def findings(engine, release, folder):

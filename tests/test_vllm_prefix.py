@@ -5,22 +5,15 @@ import subprocess
 
 import pytest
 
-from support import ROOT, cachelaw, check
+from support import ROOT, cachelaw, check, program
 
 pytestmark = pytest.mark.engine
 SOUND = "prefix.hit-is-sound"
 
 
-def program(release, name="cachelaw"):
-    path = ROOT / ".engines" / f"vllm-{release}" / "bin" / name
-    if not path.exists():
-        pytest.skip(f"run ./dev engine vllm {release}")
-    return [path]
-
-
 def check_vllm(release, folder, *flags):
     flags = ("--contract", "prefix", "--effort", "standard", *flags)
-    return check("vllm", *flags, cwd=folder, program=program(release))
+    return check("vllm", *flags, cwd=folder, program=program("vllm", release))
 
 
 @pytest.mark.parametrize(
@@ -44,7 +37,7 @@ def test_the_current_release_passes_with_every_law_exercised(tmp_path, seed):
     ],
 )
 def test_a_public_bug_is_found_and_its_history_passes_once_fixed(tmp_path, buggy, fixed, causes):
-    later, done = program(fixed), check_vllm(buggy, tmp_path)
+    later, done = program("vllm", fixed), check_vllm(buggy, tmp_path)
     assert done.returncode == 1
     for cause in causes:
         history = done.findings[SOUND, cause]["history"]
@@ -66,6 +59,8 @@ def test_counting_objects_tells_releases_apart(tmp_path, release, objects):
 )
 def test_the_findings_show_without_cachelaw(release, wrong):
     script = ROOT / "examples" / "findings" / "vllm_prefix_keys.py"
-    done = subprocess.run([*program(release, "python"), script], capture_output=True, text=True)
+    done = subprocess.run(
+        [*program("vllm", release, "python"), script], capture_output=True, text=True
+    )
     assert (done.returncode, done.stdout.count("WRONG")) == (0, wrong)
     assert "ok    control" in done.stdout

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from cachelaw.adapter import Adapter
-from cachelaw.engines.vllm.releases import VERSION, _since
+from cachelaw.engines.vllm.releases import VERSION, since
 from cachelaw_spec.policy import Access, Config, Outcome, Pin, Traits, Unpin
 
 
@@ -65,7 +65,7 @@ class VllmOffload:
         request, hit = self.new_request(), self.holds(operation.key)
         if hasattr(request, "set_offload_key_position"):
             request.set_offload_key_position(key, 16)
-        if not _since("0.31.0"):  # Since then, the end of a request stands for this.
+        if not since("0.31.0"):  # Since then, the end of a request stands for this.
             self.call("touch", [key], request)
         if hit:
             self.call("prepare_load", [key], request)
@@ -110,7 +110,7 @@ class VllmOffload:
 
 
 _PROFILES = {
-    "lru": "lru-by-release" if _since("0.24.0") and not _since("0.31.0") else "lru",
+    "lru": "lru-by-release" if since("0.24.0") and not since("0.31.0") else "lru",
     "arc": "vllm-arc",
 }
 ADAPTERS = [

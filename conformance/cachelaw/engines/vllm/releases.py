@@ -24,7 +24,7 @@ except ImportError:  # 0.11.0
 VERSION: str = vllm.__version__
 
 
-def _since(release: str) -> bool:
+def since(release: str) -> bool:
     """A checkout without tags calls itself "dev" or 0.1.dev, and is taken to be the newest."""
     try:
         installed = Version(Version(VERSION).base_version)
@@ -33,8 +33,8 @@ def _since(release: str) -> bool:
     return installed >= Version(release) or installed < Version("0.2")
 
 
-CACHES_PROMPT_EMBEDS = _since("0.11.1")  # 0.11.0 turns prefix caching off for them.
-PREFIX_PROFILE = "vllm-0.35" if _since("0.24.0") else "vllm-0.11"
+CACHES_PROMPT_EMBEDS = since("0.11.1")  # 0.11.0 turns prefix caching off for them.
+PREFIX_PROFILE = "vllm-0.35" if since("0.24.0") else "vllm-0.11"
 
 
 def _if_taken(function: Callable[..., Any], **arguments: Any) -> dict[str, Any]:

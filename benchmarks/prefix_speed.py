@@ -1,0 +1,161 @@
+"""Our prefix cache beside vLLM's `KVCacheManager`, in CPU time and in one run.
+
+.engines/vllm-0.35.0/bin/python benchmarks/prefix_speed.py TRACE
+"""
+
+import gc
+import json
+import subprocess
+import sys
+import time
+import tracemalloc
+from functools import partial
+from itertools import islice
+from pathlib import Path
+
+import click
+import numpy as np
+from prefix_engines import BLOCK_SIZE, Ours, OursBatched, Vllm, generate, replay
+from prefix_scaling import scaling_rows
+from prefix_tensors import tensor_rows
+
+from cachelaw.simulation.lines import open_trace
+from cachelaw.simulation.prompts import read_prompts
+
+MILLION = 1_000_000
+rng = np.random.default_rng(0)
+
+
+def tokens(*shape):
+    return rng.integers(0, 128_000, shape, dtype=np.int32)
+
+
+def full(engine_class, num_blocks):
+    """A pool that is full of cached blocks, as in a server, so that every allocation evicts."""
+    engine, filler = engine_class(num_blocks), np.random.default_rng(1)
+    for _ in range(num_blocks // 125):
+        request, _ = engine.admit(filler.integers(0, 128_000, 125 * BLOCK_SIZE, dtype=np.int32))
+        engine.release(request)
+    return engine
+
+
+def timed(new_engine, work, repeats):
+    """The least CPU time, and the results. The collector is on, but spared the imported modules."""
+    times = []
+    for _ in range(repeats):
+        engine = new_engine()
+        gc.collect()
+        started = time.process_time()
+        results = work(engine)
+        times.append(time.process_time() - started)
+    return min(times), [(hit, np.asarray(table, np.int32).tobytes()) for hit, table in results]
+
+
+def row(title, target, ours, theirs, count, unit):
+    (our_time, our_results), (their_time, their_results) = ours, theirs
+    if our_results != their_results:
+        raise SystemExit(f"{title}: the hits or the block tables differ")
+    times = [f"{1e6 * seconds / count:,.2f} µs a {unit}" for seconds in (our_time, their_time)]
+    return title, *times, f"{their_time / our_time:.1f}", target
+
+
+def trace_rows(trace, count, sglang):
+    with open_trace(trace) as file:
+        prompts = list(islice(read_prompts(file), count))
+    count, work = len(prompts), partial(replay, prompts=prompts)
+    for blocks in (65_535, 1_048_575, 262_143):
+        ours, theirs = timed(partial(Ours, blocks), work, 3), timed(partial(Vllm, blocks), work, 1)
+        title = f"Trace, {blocks:,} blocks, {sum(hit for hit, _ in ours[1]):,} tokens hit"
+        yield row(title, "25", ours, theirs, count, "request")
+    theirs = timed(partial(Vllm, blocks, "xxhash"), work, 1)
+    yield row("The same, vLLM with xxhash", "", ours, theirs, count, "request")
+    if sglang:
+        script = Path(__file__).with_name("prefix_sglang.py")
+        output = subprocess.check_output([sglang, script, trace, str(count), str(blocks)])
+        peer = json.loads(output.splitlines()[-1])
+        title = f"The same, against SGLang {peer['version']}, which hit {peer['hit_tokens']:,}"
+        yield row(title, "", (ours[0], None), (peer["seconds"], None), count, "request")
+    lists = [prompt.tolist() for prompt in prompts[: count // 3]]
+    work = partial(replay, prompts=lists)
+    gc.freeze()
+    ours, theirs = timed(partial(Ours, blocks), work, 3), timed(partial(Vllm, blocks), work, 1)
+    yield row("Its first third, both given lists", "", ours, theirs, len(lists), "request")
+
+
+def synthetic_rows():
+    def on_full_pool(engine_class, work, repeats=5):
+        return timed(partial(full, engine_class, 40_000), work, repeats)
+
+    work = partial(generate, prompts=tokens(256, 48), steps=tokens(2000, 256))
+    theirs, title = on_full_pool(Vllm, work, 1), "256 requests, 48 in and 2,000 out"
+    yield row(f"{title}, a call a token", "15", on_full_pool(Ours, work), theirs, 512_000, "token")
+    ours = on_full_pool(OursBatched, work)
+    yield row("The same, one batched call a step", "40", ours, theirs, 512_000, "token")
+    work = partial(generate, prompts=tokens(256, 2000), steps=tokens(48, 256))
+    ours, theirs = on_full_pool(Ours, work), on_full_pool(Vllm, work, 3)
+    yield row("256 requests, 2,000 in and 48 out", "15", ours, theirs, 256, "request")
+    work = partial(replay, prompts=list(tokens(5000, 64)))
+    ours, theirs = on_full_pool(Ours, work), on_full_pool(Vllm, work, 3)
+    yield row("64-token prompts", "3", ours, theirs, 5000, "request")
+
+
+def memory_rows():
+    sizes, pauses = [], []
+    for engine_class in (Ours, Vllm):
+        gc.collect()
+        gc.freeze()
+        tracemalloc.start()
+        engine = full(engine_class, MILLION)
+        sizes.append(tracemalloc.get_traced_memory()[0] / MILLION)
+        tracemalloc.stop()
+        gc.collect()
+        pauses.append(timed(lambda: None, lambda _: gc.collect() * [], 3)[0])
+        del engine
+    ratio = f"{sizes[1] / sizes[0]:.1f}"
+    yield (
+        "Memory a block, of 1,000,000",
+        *(f"{size:.0f} bytes" for size in sizes),
+        ratio,
+        "100 bytes",
+    )
+    shown = (f"{1e3 * pause:.3f} ms" for pause in pauses)
+    yield "A full collection at that size", *shown, f"{pauses[1] / pauses[0]:,.0f}", "100"
+
+
+def show(headers, rows):
+    print("| " + " | ".join(headers) + " |\n|" + " --- |" * len(headers))
+    for each in rows:
+        print("| " + " | ".join(each) + " |", flush=True)
+    print()
+
+
+PARTS = ("trace", "synthetic", "memory", "scaling", "tensors")
+
+
+@click.command()
+@click.argument("trace", type=click.Path(exists=True, path_type=Path))
+@click.option("--requests", default=3000, show_default=True, help="How many of the trace.")
+@click.option("--sglang", type=click.Path(exists=True), help="A Python that imports SGLang.")
+@click.option("--only", multiple=True, type=click.Choice(PARTS), help="May be repeated.")
+def main(trace, requests, sglang, only):
+    """Print the tables of docs/performance.md. TRACE is Mooncake's conversation trace."""
+    print(f"Python {sys.version.split()[0]}, vLLM {sys.modules['vllm'].__version__}\n")
+    gc.collect()
+    gc.freeze()
+    wanted = only or PARTS
+    peers = {
+        "trace": trace_rows(trace, requests, sglang),
+        "synthetic": synthetic_rows(),
+        "memory": memory_rows(),
+    }
+    if chosen := [rows for part, rows in peers.items() if part in wanted]:
+        headers = ("Work", "Ours", "Peer", "Ratio", "Target")
+        show(headers, (each for rows in chosen for each in rows))
+    if "tensors" in wanted:
+        show(("Work", "Ours", "One copy", "Ratio", "Target"), tensor_rows())
+    if "scaling" in wanted:
+        show(("Work", "Small", "Large", "Ratio"), scaling_rows())
+
+
+if __name__ == "__main__":
+    main()

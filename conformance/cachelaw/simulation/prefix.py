@@ -1,0 +1,86 @@
+"""`cachelaw simulate prefix`"""
+
+from itertools import islice
+from pathlib import Path
+
+import click
+
+from cachelaw import terminal
+from cachelaw.errors import InputError
+from cachelaw.simulation import output
+from cachelaw.simulation.lines import open_trace
+from cachelaw.simulation.prompts import Ceiling, Replay, Run, read_prompts
+
+MAX_BLOCKS = 2**26
+CEILING = "no eviction (ceiling)"
+
+
+@click.command()
+@click.argument("trace", type=click.Path(path_type=Path, allow_dash=True))
+@click.option(
+    "--blocks",
+    "sizes",
+    multiple=True,
+    required=True,
+    type=click.IntRange(1, MAX_BLOCKS),
+    metavar="N",
+    help="The usable blocks of the pool. May be repeated.",
+)
+@click.option(
+    "--block-size", type=click.IntRange(1, 2**20), default=16, show_default=True, help="In tokens."
+)
+@click.option(
+    "--in-flight",
+    type=click.IntRange(1),
+    default=16,
+    show_default=True,
+    help="When this many requests are held, the oldest is released before the next is admitted.",
+)
+@click.option("--requests", type=click.IntRange(1, 2**62), metavar="N", help="Only the first N.")
+@output.json_option
+@output.plot_option
+def prefix(
+    trace: Path,
+    sizes: tuple[int, ...],
+    block_size: int,
+    in_flight: int,
+    requests: int | None,
+    json_path: Path | None,
+    plot_path: Path | None,
+) -> None:
+    """Replay the prompts of a trace through the prefix cache, for several pool sizes.
+
+    TRACE holds Mooncake JSON lines. It may be gzipped, and `-` is standard input.
+    """
+    output.check_outputs(trace, json_path, plot_path)
+    replays = [Replay(blocks, block_size, in_flight) for blocks in sorted(set(sizes))]
+    runs, ceiling = [replay.run for replay in replays], Ceiling(block_size)
+    with open_trace(trace) as file, output.progress(f"replaying {file.name}") as bars:
+        task = bars.add_task(file.name, total=requests or file.total_bytes)
+        for count, prompt in enumerate(islice(read_prompts(file), requests), 1):
+            for each in (*replays, ceiling):
+                each.feed(prompt)
+            bars.update(task, completed=count if requests else file.bytes_read)
+    if not (total := runs[0].prompt_tokens):
+        raise InputError(f"{file.name} is empty")
+
+    summary = f"{runs[0].requests:,} requests, {total:,} prompt tokens"
+    terminal.say(f"{trace}: {summary}, blocks of {block_size}, {in_flight} in flight", "bold")
+    _show(runs, ceiling.hit_tokens)
+    if json_path:
+        output.write_runs(json_path, runs)
+    if plot_path:
+        curves = {
+            "prefix cache": {run.blocks: run.hit_tokens / total for run in runs},
+            CEILING: {run.blocks: ceiling.hit_tokens / total for run in runs},
+        }
+        title, unit = f"{trace.name}, {summary}", f"blocks of {block_size} tokens"
+        output.write_plot(plot_path, title, unit, curves, CEILING)
+
+
+def _show(runs: list[Run], most: int) -> None:
+    hits = [*((f"{run.blocks:,}", run.hit_tokens) for run in runs), ("unlimited", most)]
+    rows = [(blocks, f"{hit:,}", f"{hit / runs[0].prompt_tokens:.2%}") for blocks, hit in hits]
+    output.show_runs(("blocks", "hit tokens", "hit ratio"), rows)
+    for run in (run for run in runs if run.too_long):
+        terminal.say(f"{run.too_long:,} prompts do not fit {run.blocks:,} blocks, and missed.")
