@@ -1,0 +1,60 @@
+"""The control file: the few words that must change even when LMDB has no page left to write.
+
+A reset raises `GENERATION`, and a release is appended to a ring. The next write to LMDB catches up
+with both. Each is one aligned store made under the write lock, so a killed process tears neither.
+"""
+
+import mmap
+import os
+from pathlib import Path
+
+from cachelaw_impl.shared.errors import DamagedError
+from cachelaw_impl.shared.layout import LeaseId
+
+MAX_LEASES = 65535
+"""Leased commits that are not yet released. The ring can hold the release of every one."""
+
+IDENTITY, STATE, BOOT, CLOCK_OFFSET, HOLDERS, GENERATION, RELEASES, STARVED_BY = range(8)
+"""The words. `STARVED_BY` is the snapshot behind which free pages ran out, or 0."""
+UNBUILT, OPEN, CLOSED = range(3)
+"""The values of `STATE`."""
+
+_RING, _SLOTS = 16, MAX_LEASES + 1
+_FILE_BYTES = 8 * (_RING + 2 * _SLOTS)
+
+
+def allocate(path: Path, length: int) -> None:
+    """Give a file all its blocks. Storing to a mapped hole on a full disk is a SIGBUS."""
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        status = os.fstat(descriptor)
+        if min(status.st_size, status.st_blocks * 512) < length:
+            os.posix_fallocate(descriptor, 0, length)
+    finally:
+        os.close(descriptor)
+
+
+class Control:
+    def __init__(self, path: Path, *, create: bool = False) -> None:
+        if not create and (not path.is_file() or path.stat().st_size != _FILE_BYTES):
+            raise DamagedError(f"{path.name} is missing or has the wrong length")
+        allocate(path, _FILE_BYTES)
+        with path.open("r+b") as file:
+            self._map = mmap.mmap(file.fileno(), _FILE_BYTES)
+        self.words = memoryview(self._map).cast("q")
+
+    def append_release(self, lease: LeaseId) -> None:
+        at = _RING + 2 * (self.words[RELEASES] % _SLOTS)
+        self.words[at], self.words[at + 1] = lease
+        self.words[RELEASES] += 1
+
+    def releases(self, start: int, stop: int) -> list[LeaseId]:
+        places = (_RING + 2 * (number % _SLOTS) for number in range(start, stop))
+        return [(self.words[at], self.words[at + 1]) for at in places]
+
+    def flush(self) -> None:
+        self._map.flush()
+
+    def close(self) -> None:
+        self.words.release()
+        self._map.close()

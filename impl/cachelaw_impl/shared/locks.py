@@ -1,0 +1,57 @@
+"""Who is alive, told by locks on single bytes of one file.
+
+They are open-file-description locks: the kernel drops them however a process ends, they conflict
+between two users in one process, and they do not depend on process ids.
+"""
+
+import fcntl
+import os
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+DOOR, USERS, OWNER, EVICTOR = range(4)
+"""Opening and closing take `DOOR` in turn. Every user shares `USERS`."""
+FIRST_HOLDER = 16
+"""From here on, each user holds the byte of its own number."""
+
+_FLOCK = struct.Struct("hhqqi4x")
+
+
+class Locks:
+    def __init__(self, path: Path) -> None:
+        self._descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+
+    def status(self) -> os.stat_result:
+        return os.fstat(self._descriptor)
+
+    def take(self, byte: int, *, shared: bool = False) -> bool:
+        """False if someone else has it."""
+        try:
+            self._call(fcntl.F_OFD_SETLK, fcntl.F_RDLCK if shared else fcntl.F_WRLCK, byte)
+        except (BlockingIOError, PermissionError):
+            return False
+        return True
+
+    def drop(self, byte: int) -> None:
+        self._call(fcntl.F_OFD_SETLK, fcntl.F_UNLCK, byte)
+
+    def held_by_another(self, byte: int) -> bool:
+        return self._call(fcntl.F_OFD_GETLK, fcntl.F_WRLCK, byte) != fcntl.F_UNLCK
+
+    @contextmanager
+    def door(self) -> Iterator[None]:
+        self._call(fcntl.F_OFD_SETLKW, fcntl.F_WRLCK, DOOR)
+        try:
+            yield
+        finally:
+            self.drop(DOOR)
+
+    def close(self) -> None:
+        """In a forked child, this leaves the parent's locks as they are."""
+        os.close(self._descriptor)
+
+    def _call(self, command: int, kind: int, byte: int) -> int:
+        answer = fcntl.fcntl(self._descriptor, command, _FLOCK.pack(kind, os.SEEK_SET, byte, 1, 0))
+        return int(_FLOCK.unpack(answer)[0])

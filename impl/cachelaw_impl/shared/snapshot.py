@@ -1,0 +1,118 @@
+"""Reading: the cache as it was at one moment."""
+
+from collections import Counter
+from collections.abc import Iterator
+from functools import cached_property
+
+import lmdb
+
+from cachelaw_impl.shared import layout
+from cachelaw_impl.shared.control import GENERATION, RELEASES, Control
+from cachelaw_impl.shared.errors import ClosedError, DamagedError
+from cachelaw_impl.shared.layout import Record, Totals
+
+
+class Snapshot:
+    """Keep LMDB's transaction out of local variables: see `Store.abandon`."""
+
+    def __init__(self, environment: lmdb.Environment, control: Control) -> None:
+        self._lmdb: lmdb.Transaction[memoryview] | None = None
+        self._ending = "the transaction has ended"
+        words = control.words
+        while True:  # Until no reset or release falls between the two readings.
+            self.generation, releases = words[GENERATION], words[RELEASES]
+            self._lmdb = environment.begin(buffers=True)
+            if (stored := self._lmdb.get(layout.TOTALS)) is None:
+                self.close()
+                raise DamagedError("the data file has no totals")
+            self.stored_totals = layout.decode_totals(stored)
+            self.releases = control.releases(self.stored_totals.releases, releases)
+            if words[GENERATION] == self.generation and words[RELEASES] == releases:
+                return
+            self.close()
+
+    @property
+    def tree(self) -> "lmdb.Transaction[memoryview]":
+        if self._lmdb is None:
+            raise ClosedError(self._ending)
+        return self._lmdb
+
+    def require_open(self) -> None:
+        if self._lmdb is None:
+            raise ClosedError(self._ending)
+
+    def close(self) -> None:
+        if self._lmdb is not None:
+            self._lmdb.abort()
+            self._lmdb = None
+
+    def abandon(self) -> None:
+        """In a forked child, where to abort would be to end the parent's snapshot."""
+        self._lmdb, self._ending = None, "the transaction belongs to the parent of this process"
+
+    def find(self, address: bytes) -> Record | None:
+        """The record of a live item."""
+        stored = self.tree.get(address)
+        if stored is None:
+            return None
+        record = layout.decode_record(stored)
+        current = layout.generation_of(address) == self.generation
+        return record if current or record.leases > self._released[address] else None
+
+    def scan(self, prefix: bytes) -> Iterator[tuple[bytes, memoryview]]:
+        with self.tree.cursor() as cursor:
+            more = cursor.set_range(prefix)
+            while more and (key := bytes(cursor.key())).startswith(prefix):
+                yield key, cursor.value()
+                more = cursor.next()
+
+    def totals(self) -> Totals:
+        """As they will be once a write has caught up with the resets and releases."""
+        totals = layout.decode_totals(self.tree.get(layout.TOTALS, b""))
+        totals.enter(self.generation)
+        totals.leases -= len(self.releases)
+        for address, count in self._released.items():
+            record = layout.decode_record(self.tree.get(address, b""))
+            if record.leases == count:
+                totals.unlease(address, record)
+        return totals
+
+    @cached_property
+    def _released(self) -> Counter[bytes]:
+        leases = (self.tree.get(layout.TWO.pack(layout.LEASE, *id_), b"") for id_ in self.releases)
+        return Counter(address for each in leases for address in layout.addresses_in(bytes(each)))
+
+    def chunks(self, record: Record, first: int = 0, stop: int | None = None) -> list[memoryview]:
+        """Views into the file, which die with the snapshot."""
+        stop = record.chunk_count if stop is None else stop
+        with self.tree.cursor() as cursor:
+            if cursor.set_key(layout.chunk_key(record.first_chunk + first)):
+                values = cursor.iternext(keys=False)
+                chunks = [chunk for _, chunk in zip(range(first, stop), values, strict=False)]
+                # Keys are sorted, so if the last is right, none is missing.
+                last = layout.chunk_key(record.first_chunk + stop - 1)
+                if len(chunks) == stop - first and cursor.key() == last:
+                    return chunks
+        raise DamagedError("a stored item lacks one of its chunks")
+
+    def copy_part(self, record: Record, part: int, target: memoryview) -> None:
+        """Fill `target`, which has the length of that part."""
+        if not (length := len(target)):
+            return
+        start, step = sum(record.parts[:part]), record.chunk_bytes
+        first, skip = divmod(start, step)
+        chunks = self.chunks(record, first, -(-(start + length) // step))
+        chunks[-1] = chunks[-1][: (start + length - 1) % step + 1]
+        chunks[0] = chunks[0][skip:]
+        if sum(map(len, chunks)) != length:
+            raise DamagedError("a chunk of a stored item has the wrong length")
+        at = 0
+        for chunk in chunks:
+            end = at + len(chunk)
+            target[at:end] = chunk
+            at = end
+
+    def part(self, record: Record, part: int) -> bytes:
+        target = bytearray(record.parts[part])
+        self.copy_part(record, part, memoryview(target))
+        return bytes(target)

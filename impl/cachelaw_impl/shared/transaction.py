@@ -1,0 +1,224 @@
+"""What senders and receivers hold between `begin()` and its end."""
+
+import ctypes
+import threading
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from cachelaw_impl.shared import codec, layout, tensors
+from cachelaw_impl.shared.errors import MissingError
+from cachelaw_impl.shared.layout import METADATA_DATA, PAYLOAD_DATA, Record
+from cachelaw_impl.shared.membership import Member
+from cachelaw_impl.shared.settings import item_size
+from cachelaw_impl.shared.threads import working
+from cachelaw_impl.shared.writer import Entry, cut
+
+
+class Reference(NamedTuple):
+    """What a request carries in place of a payload. Any pair of these two values will do."""
+
+    generation: int
+    key: str
+
+
+class Inline(NamedTuple):
+    """An item that the cache does not hold, so that the request must carry its payload."""
+
+    key: str
+    payload: Any
+
+
+class _Queued(NamedTuple):
+    key: str
+    entry: Entry
+    payload: Any
+    record: Record | None
+    """For a touch, where the snapshot has the payload."""
+
+
+class Transaction:
+    """One snapshot of the cache, and a queue that `commit` applies. Made by `SharedCache.begin`.
+
+    All reads see the snapshot, and not the queue. Leaving a `with` block drops what is uncommitted.
+    """
+
+    def __init__(self, member: Member) -> None:
+        self._member, self._settings = member, member.store.settings
+        self._snapshot = member.store.snapshot(member.holder)
+        self._lock = threading.RLock()
+        self._queue: list[_Queued] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_exception: object) -> None:
+        self.abort()
+
+    def __contains__(self, key: str) -> bool:
+        """Whether the snapshot has the key. This is not a use of it."""
+        with working(), self._lock:
+            return self._snapshot.find(self._address(layout.key_bytes(key))) is not None
+
+    def metadata(self, key: str) -> Any:
+        """What was stored beside the key's payload. This is not a use of it."""
+        with working(), self._lock:
+            return self._read(self._find((self._snapshot.generation, key)), METADATA_DATA)
+
+    def touch(self, key: str) -> None:
+        """Queue a use of a key that the snapshot has. If evicted meanwhile, it is restored."""
+        with working(), self._lock:
+            snapshot = self._snapshot
+            record = self._find((snapshot.generation, key))
+            address = self._address(layout.key_bytes(key))
+            entry = Entry(
+                address, record.parts, record.size, lambda n: cut(snapshot.chunks(record), n)
+            )
+            self._queue.append(_Queued(key, entry, None, record))
+
+    def offer(self, key: str, payload: Any, metadata: Any = None) -> None:
+        """Queue an item. Its tensors and arrays must not change until the commit returns.
+
+        One that cannot be stored exactly raises TypeError or ValueError, and is not queued.
+        """
+        entry = self._serialize(layout.key_bytes(key), payload, metadata)
+        with working(), self._lock:
+            self._snapshot.require_open()
+            self._queue.append(_Queued(key, entry, payload, None))
+
+    def commit(self, lease: str | None = None) -> list[Reference | Inline]:
+        """Apply the queue atomically, end the transaction, and answer each touch and offer in turn.
+
+        With `lease`, a request's name, the references resolve until `SharedCache.release(lease)`.
+        """
+        if lease is not None and not isinstance(lease, str):
+            raise TypeError(f"a lease is named by a str, not {type(lease).__name__}")
+        with working(), self._lock:
+            self._snapshot.require_open()
+            try:
+                pairs = zip(self._queue, self._apply(lease), strict=True)
+                return [self._answer(queued, kept) for queued, kept in pairs]
+            finally:
+                self.abort()
+
+    def abort(self) -> None:
+        """End the transaction, if it has not ended, and drop its queue."""
+        with working(), self._lock:
+            self._snapshot.close()
+            self._queue = []
+
+    def get(self, reference: Reference, *, into: Any = None, device: Any = None) -> Any:
+        """The payload, which stays valid after the transaction. Raises MissingError.
+
+        `into` is a writable buffer, array or CPU tensor of at least `nbytes(reference)` bytes, and
+        the tensors and arrays returned are views of it. With `device`, tensors are delivered there.
+        """
+        if into is not None and device is not None:
+            raise ValueError("pass `into` or `device`, not both")
+        device = None if device is None else tensors.as_device(device)
+        with working(), self._lock:
+            record = self._find(reference)
+            length = record.parts[PAYLOAD_DATA]
+            if device is not None:
+                with tensors.staging(length, device) as target:
+                    return self._read(record, PAYLOAD_DATA, target, device)
+            return self._read(record, PAYLOAD_DATA, None if into is None else _target(into, length))
+
+    def nbytes(self, reference: Reference) -> int:
+        """The length of the buffer that `get` needs."""
+        with working(), self._lock:
+            return self._find(reference).parts[PAYLOAD_DATA]
+
+    def sizes(self) -> dict[Reference, int]:
+        """Every live item, and what it counts against the capacity."""
+        sizes = {}
+        with working(), self._lock:
+            for address, _ in self._snapshot.scan(layout.ITEM):
+                if record := self._snapshot.find(address):
+                    key = self._snapshot.part(record, layout.KEY).decode("utf-8", "surrogatepass")
+                    sizes[Reference(layout.generation_of(address), key)] = record.size
+        return sizes
+
+    def _address(self, key: bytes) -> bytes:
+        return layout.address_of(self._snapshot.generation, key)
+
+    def _find(self, reference: tuple[int, str]) -> Record:
+        match reference:
+            case [int(generation), key] if 0 <= generation < 2**63:
+                record = self._snapshot.find(layout.address_of(generation, layout.key_bytes(key)))
+            case _:
+                raise TypeError(f"a reference is a generation and a key, not {reference!r:.80}")
+        if record is None:
+            if generation == (current := self._snapshot.generation):
+                why = "it was evicted, or not yet committed when this transaction began"
+            else:
+                why = f"it is of generation {generation}, and this transaction of {current}"
+            raise MissingError(f"the cache has no {key!r:.80}: {why}")
+        return record
+
+    def _read(
+        self, record: Record, data_part: int, target: memoryview | None = None, device: Any = None
+    ) -> Any:
+        if target is None:
+            target = np.empty(record.parts[data_part], np.uint8).data
+        self._snapshot.copy_part(record, data_part, target)
+        return codec.decode(self._snapshot.part(record, data_part + 1), target, device)
+
+    def _serialize(self, key: bytes, payload: Any, metadata: Any) -> Entry:
+        settings = self._settings
+        too_large = Entry(self._address(key), (0, 0, 0, 0, 0), 0, None)
+        try:
+            body = codec.encode(payload, "payload", settings.max_item_bytes)
+            notes = codec.encode(metadata, "metadata", settings.max_item_bytes)
+        except codec.TooLargeError:
+            return too_large
+        parts = body.data_bytes, len(body.tree), notes.data_bytes, len(notes.tree), len(key)
+        if (size := item_size(settings, sum(parts))) > settings.max_item_bytes:
+            return too_large
+        pieces = [*body.data, memoryview(body.tree), *notes.data, memoryview(notes.tree + key)]
+        return Entry(too_large.address, parts, size, _precut(pieces, settings.chunk_bytes))
+
+    def _apply(self, request: str | None) -> list[bool]:
+        member, generation = self._member, self._snapshot.generation
+        if not any(queued.record for queued in self._queue):
+            self._snapshot.close()  # It would only keep pages from being reused.
+        if not self._queue:
+            return []
+        lease = None if request is None else lambda: member.new_lease(request)
+        entries = [queued.entry for queued in self._queue]
+        return member.store.commit(member.clock, generation, entries, lease)
+
+    def _answer(self, queued: _Queued, kept: bool) -> Reference | Inline:
+        if kept:
+            return Reference(self._snapshot.generation, queued.key)
+        if queued.record:
+            return Inline(queued.key, self._read(queued.record, PAYLOAD_DATA))
+        return Inline(queued.key, queued.payload)
+
+
+def _precut(pieces: list[memoryview], usual: int) -> Callable[[int], list[memoryview]]:
+    """Cut now, outside the write lock, for the length that is nearly always asked for."""
+    chunks = cut(pieces, usual)
+    return lambda chunk_bytes: chunks if chunk_bytes == usual else cut(pieces, chunk_bytes)
+
+
+def _target(into: Any, length: int) -> memoryview:
+    if tensors.is_tensor(into):
+        if not (into.is_cpu and into.is_contiguous()):
+            raise ValueError("`into` must be contiguous and on the CPU")
+        into = tensors.raw(into)
+    try:
+        view = memoryview(into)
+    except TypeError:
+        raise TypeError(f"`into` must be a buffer, not {type(into).__name__}") from None
+    if view.readonly or not view.c_contiguous:
+        raise ValueError("`into` must be writable and contiguous")
+    if view.nbytes < length:
+        raise ValueError(f"`into` has {view.nbytes:,} bytes, and the item needs {length:,}")
+    if not length:
+        return memoryview(bytearray())
+    view = view.cast("B")[:length]
+    if ctypes.addressof(ctypes.c_char.from_buffer(view)) % 16:
+        raise ValueError("`into` must start at a multiple of 16 bytes, as tensors need")
+    return view

@@ -1,0 +1,228 @@
+"""Writing: every decision that is made under the write lock."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import lmdb
+
+from cachelaw_impl.shared import layout
+from cachelaw_impl.shared.control import GENERATION, MAX_LEASES, RELEASES, Control
+from cachelaw_impl.shared.layout import ONE, TWO, LeaseId, Record
+from cachelaw_impl.shared.settings import Settings
+
+NewLease = Callable[[], LeaseId]
+
+
+class Entry(NamedTuple):
+    """An item that a commit should keep."""
+
+    address: bytes
+    parts: tuple[int, int, int, int, int]
+    size: int
+    chunks: Callable[[int], list[memoryview]] | None
+    """chunk length -> chunks. None if the item is over the size limit."""
+
+
+def cut(pieces: Iterable[memoryview], chunk_bytes: int) -> list[memoryview]:
+    """The same bytes in chunks of one length. Only a chunk that spans pieces is a copy."""
+    chunks: list[memoryview] = []
+    partial = bytearray()
+    for piece in pieces:
+        start = 0
+        if partial:
+            start = chunk_bytes - len(partial)
+            partial += piece[:start]
+            if len(partial) < chunk_bytes:
+                continue
+            chunks.append(memoryview(partial))
+        stop = len(piece) - (len(piece) - start) % chunk_bytes
+        chunks += [piece[at : at + chunk_bytes] for at in range(start, stop, chunk_bytes)]
+        partial = bytearray(piece[stop:])
+    return [*chunks, memoryview(partial)] if partial else chunks
+
+
+class Writer:
+    """One write transaction. It starts by catching up with the control file."""
+
+    def __init__(
+        self, tree: "lmdb.Transaction[bytes]", settings: Settings, control: Control, now_ns: int
+    ) -> None:
+        self._tree, self._settings = tree, settings
+        self.changed = False
+        self.totals = totals = layout.decode_totals(tree.get(layout.TOTALS, b""))
+        totals.now_ns = max(totals.now_ns, now_ns)
+        totals.enter(control.words[GENERATION])
+        if totals.releases != (releases := control.words[RELEASES]):
+            for lease in control.releases(totals.releases, releases):
+                self._end_lease(TWO.pack(layout.LEASE, *lease))
+            totals.releases = releases
+
+    def finish(self) -> None:
+        self._tree.put(layout.TOTALS, layout.encode(self.totals))
+        self._tree.commit()
+
+    def commit(
+        self, entries: Sequence[Entry], lease: NewLease | None, chunk_bytes: int, limit_bytes: int
+    ) -> list[bool]:
+        """Keep what can be kept, and say which. No more than `limit_bytes` are in the file at
+        once, counting victims, whose pages this transaction cannot reuse."""
+        totals = self.totals
+        if lease and totals.leases >= MAX_LEASES:
+            return [False] * len(entries)
+        named = {entry.address for entry in entries}
+        budget = limit_bytes - totals.stored_bytes
+        kept: list[bool] = []
+        leased: dict[bytes, None] = {}
+        for entry in entries:
+            if record := self._record(entry.address):
+                totals.reused += 1
+                if not record.leases:
+                    self._tree.delete(layout.order_key(entry.address, record))
+            elif entry.chunks and entry.size <= budget and self._make_room(entry.size, named):
+                record = self._store(entry, entry.chunks(chunk_bytes), chunk_bytes)
+                budget -= entry.size
+            if record:
+                if lease and entry.address not in leased:
+                    leased[entry.address] = None
+                    self._add_lease(record)
+                self._use(entry.address, record)
+            kept.append(record is not None)
+        if lease and leased:
+            self._tree.put(TWO.pack(layout.LEASE, *lease()), b"".join(leased))
+            totals.leases += 1
+        return kept
+
+    def evict(self) -> int:
+        """Delete a batch of garbage, and evict a batch of live items. Returns how many of both."""
+        settings, totals = self._settings, self.totals
+        start = round(settings.evict_from * settings.capacity_bytes)
+        garbage = self._oldest(min(settings.batch_bytes, totals.garbage_bytes))
+        excess = min(settings.batch_bytes, totals.live_bytes - start + 1)
+        victims = self._oldest(excess, from_generation=totals.generation)
+        for address, record in garbage + victims:
+            self._delete(address, record)
+        totals.evicted_by_evictor += len(victims)
+        return len(garbage) + len(victims)
+
+    def expire(self, is_alive: Callable[[int], bool]) -> None:
+        """Note the holders that have died, and end the leases of those whose grace is over."""
+        settings, now = self._settings, self.totals.now_ns
+        grace = settings.grace_seconds
+        grace_ns = round(1e9 * (settings.min_age_seconds if grace is None else grace))
+        for holder in self._holders():
+            key = ONE.pack(layout.DEAD, holder)
+            if self._tree.get(key) is None and not is_alive(holder):
+                self._tree.put(key, now.to_bytes(8))
+                self.changed = True
+        for key, noticed in list(self._scan(layout.DEAD)):
+            if now - int.from_bytes(noticed) >= grace_ns:
+                for lease, _ in list(self._scan(layout.LEASE + key[1:])):
+                    self._end_lease(lease)
+                self._tree.delete(key)
+                self.changed = True
+
+    def _holders(self) -> list[int]:
+        holders: list[int] = []
+        with self._tree.cursor() as cursor:
+            start = layout.LEASE
+            while cursor.set_range(start) and cursor.key().startswith(layout.LEASE):
+                holders.append(TWO.unpack(cursor.key())[1])
+                start = ONE.pack(layout.LEASE, holders[-1] + 1)
+        return holders
+
+    def _scan(self, prefix: bytes, start: bytes = b"") -> Iterator[tuple[bytes, bytes]]:
+        with self._tree.cursor() as cursor:
+            more = cursor.set_range(start or prefix)
+            while more and cursor.key().startswith(prefix):
+                yield cursor.item()
+                more = cursor.next()
+
+    def _record(self, address: bytes) -> Record | None:
+        stored = self._tree.get(address)
+        return None if stored is None else layout.decode_record(stored)
+
+    def _oldest(
+        self, wanted_bytes: int, spared: Collection[bytes] = (), from_generation: int = 0
+    ) -> list[tuple[bytes, Record]]:
+        """Eligible items, least recently used first, until they add up or run out."""
+        found: list[tuple[bytes, Record]] = []
+        if wanted_bytes <= 0:
+            return found
+        latest = self.totals.now_ns - round(1e9 * self._settings.min_age_seconds)
+        for _, address in self._scan(layout.ORDER, ONE.pack(layout.ORDER, from_generation)):
+            record = layout.decode_record(self._tree.get(address, b""))
+            if record.used_at_ns > latest and not self._is_old(address):
+                break
+            if address not in spared:
+                found.append((address, record))
+                if (wanted_bytes := wanted_bytes - record.size) <= 0:
+                    break
+        return found
+
+    def _is_old(self, address: bytes) -> bool:
+        return layout.generation_of(address) != self.totals.generation
+
+    def _make_room(self, size: int, spared: Collection[bytes]) -> bool:
+        """Evict just enough, or nothing if that cannot be done."""
+        if size > self._settings.capacity_bytes - self.totals.leased_bytes:
+            return False
+        excess = self.totals.stored_bytes + size - self._settings.capacity_bytes
+        if excess > 0:
+            victims = self._oldest(excess, spared)
+            if sum(record.size for _, record in victims) < excess:
+                return False
+            for address, record in victims:
+                self._delete(address, record)
+                self.totals.evicted_by_commits += not self._is_old(address)
+        return True
+
+    def _store(self, entry: Entry, chunks: list[memoryview], chunk_bytes: int) -> Record:
+        totals = self.totals
+        record = Record(totals.next_chunk, chunk_bytes, entry.parts, entry.size)
+        with self._tree.cursor() as cursor:
+            cursor.putmulti(zip(layout.chunk_keys(record), chunks, strict=True), append=True)
+        totals.next_chunk += len(chunks)
+        totals.stored_items += 1
+        totals.stored_bytes += entry.size
+        totals.admitted += 1
+        return record
+
+    def _use(self, address: bytes, record: Record) -> None:
+        record.use, record.used_at_ns = self.totals.next_use, self.totals.now_ns
+        self.totals.next_use += 1
+        self._save(address, record)
+
+    def _save(self, address: bytes, record: Record) -> None:
+        # Leased items stay out of the order, so that no search for victims has to pass them.
+        self._tree.put(address, layout.encode(record))
+        if not record.leases:
+            self._tree.put(layout.order_key(address, record), address)
+        self.changed = True
+
+    def _delete(self, address: bytes, record: Record) -> None:
+        delete, totals = self._tree.delete, self.totals
+        for key in (address, layout.order_key(address, record), *layout.chunk_keys(record)):
+            delete(key)
+        totals.stored_items -= 1
+        totals.stored_bytes -= record.size
+        if self._is_old(address):
+            totals.garbage_items -= 1
+            totals.garbage_bytes -= record.size
+        self.changed = True
+
+    def _add_lease(self, record: Record) -> None:
+        if not record.leases:
+            self.totals.leased_items += 1
+            self.totals.leased_bytes += record.size
+        record.leases += 1
+
+    def _end_lease(self, key: bytes) -> None:
+        if (addresses := self._tree.pop(key)) is None:
+            return
+        self.totals.leases -= 1
+        for address in layout.addresses_in(addresses):
+            record = layout.decode_record(self._tree.get(address, b""))
+            record.leases -= 1
+            if not record.leases:
+                self.totals.unlease(address, record)
+            self._save(address, record)
