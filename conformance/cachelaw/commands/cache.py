@@ -1,0 +1,97 @@
+"""`cachelaw cache`"""
+
+import dataclasses
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from cachelaw import files, terminal
+from cachelaw.errors import InputError
+
+if TYPE_CHECKING:
+    from cachelaw_impl.shared import SharedCache, Statistics
+
+_directory = click.argument("directory", type=click.Path(path_type=Path))
+
+
+@click.group()
+def cache() -> None:
+    """Look into a shared cache, check it or reset it, while it is in use or not."""
+
+
+@cache.command()
+@_directory
+@click.option("--json", "json_file", type=click.Path(path_type=Path), help="Also write JSON here.")
+def stats(directory: Path, json_file: Path | None) -> None:
+    """Show how full the cache in DIRECTORY is, and who holds snapshots of it."""
+    with _opened(directory) as opened:
+        statistics, settings = opened.statistics(), opened.settings
+    for name, text in _describe(statistics).items():
+        terminal.say(f"{name:<12}{text}")
+    if json_file:
+        figures = dataclasses.asdict(statistics) | {"settings": dataclasses.asdict(settings)}
+        files.write_text(json_file, json.dumps({"format": files.FORMAT, **figures}) + "\n")
+
+
+@cache.command()
+@_directory
+@click.pass_context
+def verify(context: click.Context, directory: Path) -> None:
+    """Check the items, chunks, order, leases and totals. Exit status 1 means damage."""
+    with _opened(directory) as opened:
+        problems = opened.verify()
+        if opened.discarded:
+            problems.append(f"it had to be discarded: {opened.discarded}")
+        if not problems:
+            terminal.say(f"intact: {opened.statistics().items:,} live items", "green")
+            return
+    for problem in problems:
+        terminal.say(f"damaged: {problem}", "red")
+    context.exit(1)
+
+
+@cache.command()
+@_directory
+def reset(directory: Path) -> None:
+    """Start a new generation. Leased items stay readable until they are released."""
+    with _opened(directory) as opened:
+        generation = opened.reset()
+        terminal.say(f"generation {generation}: {opened.statistics().items:,} leased items remain")
+
+
+@contextmanager
+def _opened(directory: Path) -> Iterator["SharedCache"]:
+    # Here, so that other commands do not wait for numpy and LMDB to load.
+    from cachelaw_impl.shared import SharedCache, SharedCacheError
+
+    try:
+        with SharedCache(directory, evictor=False) as opened:
+            yield opened
+    except SharedCacheError as error:
+        raise InputError(str(error)) from None
+
+
+def _describe(s: "Statistics") -> dict[str, str]:
+    def mib(length: int) -> str:
+        return f"{length / 2**20:,.1f} MiB"
+
+    share = s.live_bytes / s.capacity_bytes
+    pids = ", ".join(map(str, dict.fromkeys(s.snapshot_pids)))
+    lines = {
+        "generation": f"{s.generation:,}",
+        "live": f"{s.items:,} items, {mib(s.live_bytes)} of {mib(s.capacity_bytes)} ({share:.0%})",
+        "leased": f"{mib(s.leased_bytes)} in {s.leases:,} leases",
+        "garbage": mib(s.garbage_bytes),
+        "file": f"{mib(s.used_file_bytes)} used of {mib(s.file_bytes)}",
+        "kept": f"{s.admitted:,} admitted, {s.reused:,} reused",
+        "evicted": f"{s.evicted_by_evictor:,} by the evictor, {s.evicted_by_commits:,} by commits",
+        "evictor": "running" if s.evictor_running else "not running",
+        "snapshots": f"{len(s.snapshot_pids):,}" + (pids and f", oldest first in pids {pids}"),
+    }
+    if s.starved:
+        lines["starved"] = "commits answer inline until the oldest snapshot closes"
+    return lines

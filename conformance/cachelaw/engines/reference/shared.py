@@ -1,0 +1,171 @@
+"""The `shared` contract on `cachelaw_impl.shared`: real LMDB files, and a virtual clock.
+
+Each actor is a user of its own, with its own locks. One that crashes is closed, which to the
+others looks the same.
+"""
+
+import tempfile
+from collections.abc import Sequence
+from importlib.metadata import version
+from random import Random
+from typing import Any
+
+from cachelaw.adapter import Adapter
+from cachelaw_impl.shared import (
+    Inline,
+    MissingError,
+    Reference,
+    Settings,
+    SharedCache,
+    Transaction,
+)
+from cachelaw_impl.shared.settings import MIB, PAGE_BYTES, PAGE_HEADER_BYTES
+from cachelaw_spec import shared as spec
+from cachelaw_spec.shared import TORN, Answer, Config, Item, Outcome, Traits
+
+UNIT_BYTES = 2 * PAGE_BYTES
+"""With chunks of one page, even the smallest item has two."""
+TICK_NS = 250_000_000
+"""Under a second, so that whole-second stamps would show."""
+
+
+def settings_for(config: Config) -> Settings:
+    return Settings(
+        capacity_bytes=config.capacity * UNIT_BYTES,
+        max_item_bytes=config.max_item * UNIT_BYTES,
+        min_age_seconds=config.min_age * TICK_NS / 1e9,
+        grace_seconds=config.grace * TICK_NS / 1e9,
+        chunk_bytes=PAGE_BYTES - PAGE_HEADER_BYTES,
+        # So much that only `stall` uses it up.
+        spare_bytes=MIB + 64 * config.capacity * UNIT_BYTES,
+        evict_from=config.evict_from / config.capacity,
+        batch_bytes=config.batch * UNIT_BYTES,
+    )
+
+
+def payload_of(value: int, size: int, key: str) -> dict[str, Any]:
+    """An item that tells whether it is whole, and ends halfway through its last page."""
+    chunk = PAGE_BYTES - PAGE_HEADER_BYTES
+    length = 2 * size * chunk - chunk // 2 - len(key.encode())
+    return {"value": value, "size": size, "data": Random(value).randbytes(max(0, length))}
+
+
+def value_of(payload: Any, key: str) -> int:
+    match payload:
+        case {"value": int(value), "size": int(size)} if payload == payload_of(value, size, key):
+            return value
+    return TORN
+
+
+class ReferenceShared:
+    def __init__(self, config: Config) -> None:
+        self.now_ns = 0
+        self.cache = SharedCache.temporary(
+            settings_for(config), tempfile.gettempdir(), evictor=False, clock=self.clock
+        )
+        self.users: dict[str, SharedCache] = {}
+        self.transactions: dict[str, Transaction] = {}
+
+    def clock(self) -> int:
+        return self.now_ns
+
+    def user(self, actor: str) -> SharedCache:
+        if actor not in self.users:
+            self.users[actor] = SharedCache(self.cache.directory, evictor=False, clock=self.clock)
+        return self.users[actor]
+
+    def begin(self, operation: spec.Begin) -> Outcome:
+        self.transactions[operation.actor] = self.user(operation.actor).begin()
+        return self.outcome()
+
+    def lookup(self, operation: spec.Lookup) -> Outcome:
+        transaction, key = self.transactions[operation.actor], operation.key
+        return self.outcome(transaction.metadata(key) if key in transaction else None)
+
+    def touch(self, operation: spec.Touch) -> Outcome:
+        self.transactions[operation.actor].touch(operation.key)
+        return self.outcome()
+
+    def offer(self, operation: spec.Offer) -> Outcome:
+        payload = payload_of(operation.value, operation.size, operation.key)
+        self.transactions[operation.actor].offer(operation.key, payload, operation.value)
+        return self.outcome()
+
+    def commit(self, operation: spec.Commit) -> Outcome:
+        return self.outcome(
+            answers=self.transactions.pop(operation.actor).commit(operation.request)
+        )
+
+    def abort(self, operation: spec.Abort) -> Outcome:
+        self.transactions.pop(operation.actor).abort()
+        return self.outcome()
+
+    def read(self, operation: spec.Read) -> Outcome:
+        reference = Reference(operation.generation, operation.key)
+        try:
+            payload = self.transactions[operation.actor].get(reference)
+        except MissingError:
+            return self.outcome()
+        return self.outcome(value_of(payload, operation.key))
+
+    def release(self, operation: spec.Release) -> Outcome:
+        self.user(operation.actor).release(operation.request)
+        return self.outcome()
+
+    def evict(self, _operation: spec.Evict) -> Outcome:
+        self.cache.evict()
+        return self.outcome()
+
+    def reset(self, _operation: spec.Reset) -> Outcome:
+        self.cache.reset()
+        return self.outcome()
+
+    def crash(self, operation: spec.Crash) -> Outcome:
+        self.transactions.pop(operation.actor, None)
+        if user := self.users.pop(operation.actor, None):
+            user.close()
+        return self.outcome()
+
+    def stall(self, _operation: spec.Stall) -> Outcome:
+        """Touches would fill the file as well, but would also change the items' ages."""
+        while self.cache._churn():
+            pass
+        return self.outcome()
+
+    def tick(self, operation: spec.Tick) -> Outcome:
+        self.now_ns += operation.ticks * TICK_NS
+        return self.outcome()
+
+    def outcome(
+        self, value: int | None = None, answers: Sequence[Reference | Inline] = ()
+    ) -> Outcome:
+        with self.cache.begin() as now:
+            items = frozenset(
+                Item(*reference, value_of(now.get(reference), reference.key), size // UNIT_BYTES)
+                for reference, size in now.sizes().items()
+            )
+        decisions = tuple(
+            Answer(inline=value_of(answer.payload, answer.key))
+            if isinstance(answer, Inline)
+            else Answer(generation=answer.generation)
+            for answer in answers
+        )
+        return Outcome(
+            value=value, answers=decisions, items=items, orphans=len(self.cache.verify())
+        )
+
+    def close(self) -> None:
+        for user in (*self.users.values(), self.cache):
+            user.close()
+
+
+ADAPTERS = [
+    Adapter(
+        "shared",
+        ReferenceShared,
+        subject="lmdb",
+        traits=Traits(stalls=True),
+        profile="leased",
+        version=version("cachelaw"),
+    )
+]
