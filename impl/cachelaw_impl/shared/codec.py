@@ -6,9 +6,8 @@ are aligned, so that encoding and decoding them copies nothing.
 """
 
 import math
-import sys
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -27,15 +26,20 @@ class TooLargeError(Exception):
     """Raised before the value that passes the limit is copied."""
 
 
-class Encoded(NamedTuple):
+class Encoded(msgspec.Struct, frozen=True):
     data: list[memoryview]
     """Views of the caller's own memory, wherever that is contiguous."""
     data_bytes: int
     tree: bytes
 
 
+_NONE = Encoded([], 0, msgspec.msgpack.encode(None))
+
+
 def encode(value: object, name: str, limit_bytes: int) -> Encoded:
     """Raises TypeError or ValueError, naming the place, for what cannot be stored exactly."""
+    if value is None:
+        return _NONE
     encoder = _Encoder(limit_bytes)
     try:
         tree = encoder.node(value)
@@ -97,7 +101,7 @@ class _Encoder:
             offset = self.place(array.nbytes, lambda: np.ravel(array).view(np.uint8))
             description = self.node(dtype_to_descr(array.dtype))
             return ["array" if kind is np.ndarray else "scalar", offset, description, array.shape]
-        if "torch" in sys.modules and tensors.is_tensor(value):
+        if tensors.is_tensor(value):
             dtype, shape, length = tensors.describe(value)
             return ["tensor", self.place(length, lambda: tensors.raw(value)), dtype, shape]
         raise TypeError(f"{kind.__module__}.{kind.__qualname__} is not a supported type")

@@ -14,8 +14,12 @@ from cachelaw_impl.shared.layout import LeaseId
 MAX_LEASES = 65535
 """Leased commits that are not yet released. The ring can hold the release of every one."""
 
-IDENTITY, STATE, BOOT, CLOCK_OFFSET, HOLDERS, GENERATION, RELEASES, STARVED_BY = range(8)
-"""The words. `STARVED_BY` is the snapshot behind which free pages ran out, or 0."""
+# The words:
+IDENTITY, STATE, BOOT, CLOCK_OFFSET, HOLDERS, GENERATION, RELEASES = range(7)
+STARVED_BY = 7
+"""The last write seen by the snapshot behind which free pages ran out, or 0."""
+RESERVE_TAKEN = 8
+"""How far LMDB has gone into the reserve at the end of the data file."""
 UNBUILT, OPEN, CLOSED = range(3)
 """The values of `STATE`."""
 

@@ -11,6 +11,9 @@ from cachelaw_impl.shared.control import GENERATION, RELEASES, Control
 from cachelaw_impl.shared.errors import ClosedError, DamagedError
 from cachelaw_impl.shared.layout import Record, Totals
 
+_NOTHING = memoryview(b"")
+_BAD_CHUNK = "a stored item lacks a chunk, or has one of the wrong length"
+
 
 class Snapshot:
     """Keep LMDB's transaction out of local variables: see `Store.abandon`."""
@@ -82,18 +85,12 @@ class Snapshot:
         leases = (self.tree.get(layout.TWO.pack(layout.LEASE, *id_), b"") for id_ in self.releases)
         return Counter(address for each in leases for address in layout.addresses_in(bytes(each)))
 
-    def chunks(self, record: Record, first: int = 0, stop: int | None = None) -> list[memoryview]:
+    def chunks(self, record: Record) -> list[memoryview]:
         """Views into the file, which die with the snapshot."""
-        stop = record.chunk_count if stop is None else stop
-        with self.tree.cursor() as cursor:
-            if cursor.set_key(layout.chunk_key(record.first_chunk + first)):
-                values = cursor.iternext(keys=False)
-                chunks = [chunk for _, chunk in zip(range(first, stop), values, strict=False)]
-                # Keys are sorted, so if the last is right, none is missing.
-                last = layout.chunk_key(record.first_chunk + stop - 1)
-                if len(chunks) == stop - first and cursor.key() == last:
-                    return chunks
-        raise DamagedError("a stored item lacks one of its chunks")
+        chunks = [self.tree.get(key, _NOTHING) for key in layout.chunk_keys(record)]
+        if sum(map(len, chunks)) != sum(record.parts):
+            raise DamagedError(_BAD_CHUNK)
+        return chunks
 
     def copy_part(self, record: Record, part: int, target: memoryview) -> None:
         """Fill `target`, which has the length of that part."""
@@ -101,18 +98,29 @@ class Snapshot:
             return
         start, step = sum(record.parts[:part]), record.chunk_bytes
         first, skip = divmod(start, step)
-        chunks = self.chunks(record, first, -(-(start + length) // step))
-        chunks[-1] = chunks[-1][: (start + length - 1) % step + 1]
-        chunks[0] = chunks[0][skip:]
-        if sum(map(len, chunks)) != length:
-            raise DamagedError("a chunk of a stored item has the wrong length")
-        at = 0
-        for chunk in chunks:
-            end = at + len(chunk)
-            target[at:end] = chunk
-            at = end
+        last = (start + length - 1) // step
+        with self.tree.cursor() as cursor:
+            if cursor.set_key(layout.chunk_key(record.first_chunk + first)):
+                at, chunk = 0, cursor.value()[skip:]
+                for _ in range(first, last):
+                    if (end := at + len(chunk)) >= length:
+                        raise DamagedError(_BAD_CHUNK)
+                    target[at:end] = chunk
+                    cursor.next()
+                    at, chunk = end, cursor.value()
+                # Keys are sorted, so if the last is right, none was missing.
+                whole = cursor.key() == layout.chunk_key(record.first_chunk + last)
+                if whole and at == max(0, last * step - start) and len(chunk) >= length - at:
+                    target[at:] = chunk[: length - at]
+                    return
+        raise DamagedError(_BAD_CHUNK)
 
     def part(self, record: Record, part: int) -> bytes:
-        target = bytearray(record.parts[part])
+        index, skip = divmod(sum(record.parts[:part]), record.chunk_bytes)
+        length = record.parts[part]
+        chunk = self.tree.get(layout.chunk_key(record.first_chunk + index), _NOTHING)
+        if skip + length <= len(chunk):
+            return bytes(chunk[skip : skip + length])
+        target = bytearray(length)
         self.copy_part(record, part, memoryview(target))
         return bytes(target)

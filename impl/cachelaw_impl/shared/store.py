@@ -16,6 +16,7 @@ from cachelaw_impl.shared.control import (
     CLOCK_OFFSET,
     GENERATION,
     IDENTITY,
+    RESERVE_TAKEN,
     STARVED_BY,
     Control,
     allocate,
@@ -39,9 +40,11 @@ class Store:
         self.settings, self.control = settings, control
         self.held_seconds = 0.0
         """How long this process's latest write held the lock."""
-        self._file_bytes, self._reserve_bytes = settings.file_bytes, reserve_bytes(settings)
-        self._snapshots: weakref.WeakKeyDictionary[Snapshot, int] = weakref.WeakKeyDictionary()
-        self._readers: weakref.WeakSet[lmdb.Transaction[memoryview]] = weakref.WeakSet()
+        self._file_bytes = settings.file_bytes
+        self._usable_bytes = self._file_bytes - reserve_bytes(settings)
+        # Weak references that remove themselves. A WeakSet would double the cost of a snapshot.
+        self._snapshots: dict[weakref.ref[Snapshot], int] = {}
+        self._readers: set[weakref.ref[lmdb.Transaction[memoryview]]] = set()
         data = path / DATA_FILE
         if not create and (not data.is_file() or data.stat().st_size != self._file_bytes):
             raise DamagedError(f"{DATA_FILE} is missing or has the wrong length")
@@ -91,8 +94,8 @@ class Store:
             raise BusyError(f"the limit of {MAX_SNAPSHOTS:,} transactions are open") from None
         except lmdb.LockError:
             raise BusyError("a process in another PID namespace has this one's id") from None
-        self._snapshots[snapshot] = holder
-        self._readers.add(snapshot.tree)
+        self._snapshots[weakref.ref(snapshot, self._snapshots.pop)] = holder
+        self._readers.add(weakref.ref(snapshot.tree, self._readers.discard))
         return snapshot
 
     def totals(self) -> Totals:
@@ -107,12 +110,11 @@ class Store:
     ) -> list[bool]:
         """Which entries the cache now holds."""
         chunk_bytes, none = self.settings.chunk_bytes, [False] * len(entries)
-        limit_bytes = self._file_bytes - self._reserve_bytes
 
         def decide(writer: Writer) -> list[bool]:
             if writer.totals.generation != generation:
                 return none
-            return writer.commit(entries, new_lease, chunk_bytes, limit_bytes)
+            return writer.commit(entries, new_lease, chunk_bytes, self._usable_bytes)
 
         kept = self.write(clock, decide)
         if kept is None and not self.is_starved():
@@ -151,14 +153,13 @@ class Store:
         return bool(self.write(clock, _rewrite_totals))
 
     def _attempt(self, clock: Clock, work: Callable[[Writer], Result]) -> Result | None:
-        tree = self.environment.begin(write=True)
+        words, tree = self.control.words, self.environment.begin(write=True)
         started = time.perf_counter()
         try:
-            if self.is_starved():
-                return None
-            words = self.control.words
-            words[STARVED_BY] = 0
-            used_bytes = self.used_bytes()
+            if words[STARVED_BY]:
+                if self.is_starved():
+                    return None
+                words[STARVED_BY] = 0
             writer = Writer(tree, self.settings, self.control, clock() + words[CLOCK_OFFSET])
             result = work(writer)
             if writer.changed:
@@ -168,7 +169,8 @@ class Store:
             self.held_seconds = time.perf_counter() - started
         # LMDB takes new pages only when it has none to reuse. So if it has taken them from the
         # reserve, less than the reserve is free, and stays so until the oldest snapshot closes.
-        if self.used_bytes() > max(used_bytes, self._file_bytes - self._reserve_bytes):
+        if (taken := self.used_bytes() - self._usable_bytes) > words[RESERVE_TAKEN]:
+            words[RESERVE_TAKEN] = taken
             self._note_starvation()
         return result
 
@@ -191,8 +193,8 @@ class Store:
         self.control.words[STARVED_BY] = min((seen for seen, _ in self.readers()), default=0)
 
     def close_snapshots(self, holder: int) -> None:
-        for snapshot, its_holder in list(self._snapshots.items()):
-            if its_holder == holder:
+        for reference, its_holder in self._snapshots.copy().items():
+            if its_holder == holder and (snapshot := reference()):
                 snapshot.close()
 
     def close(self) -> None:
@@ -206,8 +208,9 @@ class Store:
         that remain, which frees the parent's reader slots. If one is still referred to, say by a
         debugger, the environment must never close, even at exit.
         """
-        for snapshot in list(self._snapshots):
-            snapshot.abandon()
+        for reference in self._snapshots.copy():
+            if snapshot := reference():
+                snapshot.abandon()
         if self._readers:
             ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
         else:

@@ -1,6 +1,6 @@
 """All that touches torch, which is imported only once a tensor or a device is met."""
 
-import math
+import functools
 import os
 import sys
 from collections.abc import Iterator
@@ -10,10 +10,15 @@ from typing import Any
 import numpy as np
 
 _INTEGERS = {1: "uint8", 2: "int16", 4: "int32", 8: "int64"}
+_IN_NUMPY = {
+    *_INTEGERS.values(),
+    *("bool", "int8", "float16", "float32", "float64", "complex64", "complex128"),
+}
 _idle_pinned: list[Any] = []
 os.register_at_fork(after_in_child=_idle_pinned.clear)
 
 
+@functools.cache
 def _torch() -> Any:
     try:
         import torch
@@ -21,6 +26,19 @@ def _torch() -> Any:
         error.add_note("Tensors and devices need torch: pip install 'cachelaw[torch]'")
         raise
     return torch
+
+
+@functools.cache
+def _name(dtype: Any) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+@functools.cache
+def _dtype(name: str) -> Any:
+    torch = _torch()
+    if not isinstance(dtype := vars(torch).get(name), torch.dtype):
+        raise ValueError(f"torch {torch.__version__} has no dtype {name!r}")
+    return dtype
 
 
 def is_tensor(value: object) -> bool:
@@ -34,30 +52,27 @@ def describe(tensor: Any) -> tuple[str, tuple[int, ...], int]:
         raise TypeError("sparse, quantized and nested tensors are not supported")
     if tensor.is_meta:
         raise TypeError("a tensor on the meta device has no data")
-    return str(tensor.dtype).removeprefix("torch."), tuple(tensor.shape), tensor.nbytes
+    return _name(tensor.dtype), tuple(tensor.shape), tensor.nbytes
 
 
-def raw(tensor: Any) -> Any:
-    """A tensor's bytes as a numpy array: its own memory if that is contiguous and on the CPU."""
-    torch = _torch()
+def raw(tensor: Any) -> memoryview:
+    """The bytes of a tensor that has some: its own memory if that is contiguous and on the CPU."""
     if tensor.requires_grad or tensor.is_conj() or tensor.is_neg():
         tensor = tensor.detach().resolve_conj().resolve_neg()
+    if _name(tensor.dtype) not in _IN_NUMPY:  # Nor can torch copy all such dtypes.
+        tensor = tensor.view(_dtype(_INTEGERS[tensor.itemsize]))
     if not (tensor.is_cpu and tensor.is_contiguous()):
-        # torch cannot copy every dtype, but it can copy integers of the same width.
-        if integer := _INTEGERS.get(tensor.element_size()):
-            tensor = tensor.view(getattr(torch, integer))
         tensor = tensor.contiguous().cpu()
-    return tensor.as_strided((tensor.numel(),), (1,)).view(torch.uint8).numpy()
+    return memoryview(tensor.numpy()).cast("B")
 
 
 def view(data: memoryview, offset: int, dtype_name: str, shape: list[int]) -> Any:
-    torch = _torch()
-    dtype = vars(torch).get(dtype_name)
-    if not isinstance(dtype, torch.dtype):
-        raise ValueError(f"torch {torch.__version__} has no dtype {dtype_name!r}")
-    if not (count := math.prod(shape)):
+    torch, dtype = _torch(), _dtype(dtype_name)
+    if 0 in shape:
         return torch.empty(shape, dtype=dtype, device="cpu")
-    return torch.frombuffer(data, dtype=dtype, count=count, offset=offset).view(shape)
+    if dtype_name in _IN_NUMPY:
+        return torch.from_numpy(np.ndarray(shape, dtype_name, data, offset))
+    return torch.from_numpy(np.ndarray(shape, _INTEGERS[dtype.itemsize], data, offset)).view(dtype)
 
 
 def as_device(device: object) -> Any:

@@ -2,9 +2,9 @@
 
 import ctypes
 import threading
-from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
+import msgspec
 import numpy as np
 
 from cachelaw_impl.shared import codec, layout, tensors
@@ -30,7 +30,7 @@ class Inline(NamedTuple):
     payload: Any
 
 
-class _Queued(NamedTuple):
+class _Queued(msgspec.Struct, frozen=True):
     key: str
     entry: Entry
     payload: Any
@@ -49,6 +49,7 @@ class Transaction:
         self._snapshot = member.store.snapshot(member.holder)
         self._lock = threading.RLock()
         self._queue: list[_Queued] = []
+        self._touched = False
 
     def __enter__(self) -> Self:
         return self
@@ -69,13 +70,11 @@ class Transaction:
     def touch(self, key: str) -> None:
         """Queue a use of a key that the snapshot has. If evicted meanwhile, it is restored."""
         with working(), self._lock:
-            snapshot = self._snapshot
-            record = self._find((snapshot.generation, key))
-            address = self._address(layout.key_bytes(key))
-            entry = Entry(
-                address, record.parts, record.size, lambda n: cut(snapshot.chunks(record), n)
-            )
+            record = self._find((self._snapshot.generation, key))
+            address, restore = self._address(layout.key_bytes(key)), self._snapshot.chunks
+            entry = Entry(address, record.parts, record.size, lambda: restore(record))
             self._queue.append(_Queued(key, entry, None, record))
+            self._touched = True
 
     def offer(self, key: str, payload: Any, metadata: Any = None) -> None:
         """Queue an item. Its tensors and arrays must not change until the commit returns.
@@ -166,22 +165,21 @@ class Transaction:
         return codec.decode(self._snapshot.part(record, data_part + 1), target, device)
 
     def _serialize(self, key: bytes, payload: Any, metadata: Any) -> Entry:
-        settings = self._settings
-        too_large = Entry(self._address(key), (0, 0, 0, 0, 0), 0, None)
+        settings, address = self._settings, self._address(key)
         try:
             body = codec.encode(payload, "payload", settings.max_item_bytes)
             notes = codec.encode(metadata, "metadata", settings.max_item_bytes)
         except codec.TooLargeError:
-            return too_large
+            return Entry(address)
         parts = body.data_bytes, len(body.tree), notes.data_bytes, len(notes.tree), len(key)
         if (size := item_size(settings, sum(parts))) > settings.max_item_bytes:
-            return too_large
+            return Entry(address)
         pieces = [*body.data, memoryview(body.tree), *notes.data, memoryview(notes.tree + key)]
-        return Entry(too_large.address, parts, size, _precut(pieces, settings.chunk_bytes))
+        return Entry(address, parts, size, cut(pieces, settings.chunk_bytes))
 
     def _apply(self, request: str | None) -> list[bool]:
         member, generation = self._member, self._snapshot.generation
-        if not any(queued.record for queued in self._queue):
+        if not self._touched:
             self._snapshot.close()  # It would only keep pages from being reused.
         if not self._queue:
             return []
@@ -197,17 +195,11 @@ class Transaction:
         return Inline(queued.key, queued.payload)
 
 
-def _precut(pieces: list[memoryview], usual: int) -> Callable[[int], list[memoryview]]:
-    """Cut now, outside the write lock, for the length that is nearly always asked for."""
-    chunks = cut(pieces, usual)
-    return lambda chunk_bytes: chunks if chunk_bytes == usual else cut(pieces, chunk_bytes)
-
-
 def _target(into: Any, length: int) -> memoryview:
     if tensors.is_tensor(into):
         if not (into.is_cpu and into.is_contiguous()):
             raise ValueError("`into` must be contiguous and on the CPU")
-        into = tensors.raw(into)
+        into = tensors.raw(into) if into.nbytes else bytearray()
     try:
         view = memoryview(into)
     except TypeError:

@@ -1,9 +1,9 @@
 """Writing: every decision that is made under the write lock."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from typing import NamedTuple
 
 import lmdb
+import msgspec
 
 from cachelaw_impl.shared import layout
 from cachelaw_impl.shared.control import GENERATION, MAX_LEASES, RELEASES, Control
@@ -13,14 +13,15 @@ from cachelaw_impl.shared.settings import Settings
 NewLease = Callable[[], LeaseId]
 
 
-class Entry(NamedTuple):
+class Entry(msgspec.Struct, frozen=True):
     """An item that a commit should keep."""
 
     address: bytes
-    parts: tuple[int, int, int, int, int]
-    size: int
-    chunks: Callable[[int], list[memoryview]] | None
-    """chunk length -> chunks. None if the item is over the size limit."""
+    parts: tuple[int, int, int, int, int] = (0, 0, 0, 0, 0)
+    size: int = 0
+    """0 if the item is over the size limit."""
+    chunks: list[memoryview] | Callable[[], list[memoryview]] = []
+    """An offer's are cut before the lock is taken. A touch's are fetched only to restore it."""
 
 
 def cut(pieces: Iterable[memoryview], chunk_bytes: int) -> list[memoryview]:
@@ -78,8 +79,8 @@ class Writer:
                 totals.reused += 1
                 if not record.leases:
                     self._tree.delete(layout.order_key(entry.address, record))
-            elif entry.chunks and entry.size <= budget and self._make_room(entry.size, named):
-                record = self._store(entry, entry.chunks(chunk_bytes), chunk_bytes)
+            elif 0 < entry.size <= budget and self._make_room(entry.size, named):
+                record = self._store(entry, chunk_bytes)
                 budget -= entry.size
             if record:
                 if lease and entry.address not in leased:
@@ -176,8 +177,12 @@ class Writer:
                 self.totals.evicted_by_commits += not self._is_old(address)
         return True
 
-    def _store(self, entry: Entry, chunks: list[memoryview], chunk_bytes: int) -> Record:
-        totals = self.totals
+    def _store(self, entry: Entry, chunk_bytes: int) -> Record:
+        totals, chunks = self.totals, entry.chunks
+        if callable(chunks):
+            chunks = cut(chunks(), chunk_bytes)
+        elif chunk_bytes != self._settings.chunk_bytes:
+            chunks = cut(chunks, chunk_bytes)
         record = Record(totals.next_chunk, chunk_bytes, entry.parts, entry.size)
         with self._tree.cursor() as cursor:
             cursor.putmulti(zip(layout.chunk_keys(record), chunks, strict=True), append=True)

@@ -1,0 +1,145 @@
+"""The shared cache under sustained load, under churn, and as it grows."""
+
+import argparse
+import statistics
+import time
+from collections import defaultdict
+from contextlib import contextmanager
+from random import Random
+
+import numpy as np
+
+from cachelaw_impl.shared import Reference, Settings, SharedCache
+
+MIB = 2**20
+
+
+def put(cache, key, payload, lease=None):
+    with cache.begin() as transaction:
+        transaction.offer(key, payload)
+        return transaction.commit(lease)[0]
+
+
+def offer_steadily(item_mib, evictor, seconds):
+    """200 MiB/s into 256 MiB. Latency is taken once every page has been touched."""
+    settings = Settings(capacity_bytes=256 * MIB, min_age_seconds=0)
+    payload, period = np.ones(item_mib * MIB, np.uint8), item_mib / 200
+    warm_up, admitted, latencies = round(3 / period), 0, []
+    with SharedCache.temporary(settings, evictor=evictor) as cache:
+        start = time.perf_counter()
+        for number in range(warm_up + round(seconds / period)):
+            time.sleep(max(0, start + number * period - time.perf_counter()))
+            before = time.perf_counter()
+            admitted += isinstance(put(cache, str(number), payload), Reference)
+            latencies.append(1000 * (time.perf_counter() - before))
+        rate = len(latencies) * item_mib / (time.perf_counter() - start)
+        figures = cache.statistics()
+    median, p99 = np.percentile(latencies[warm_up:], [50, 99])
+    print(
+        f"{item_mib} MiB items, evictor {'on ' if evictor else 'off'}: {rate:.0f} MiB/s, "
+        f"{admitted / len(latencies):.1%} admitted, median {median:.2f} ms, p99 {p99:.2f} ms, "
+        f"evicted {figures.evicted_by_commits:,} by commits and "
+        f"{figures.evicted_by_evictor:,} by the evictor"
+    )
+
+
+def load(arguments):
+    for item_mib in (1, 8):
+        for evictor in (True, False):
+            offer_steadily(item_mib, evictor, arguments.seconds)
+
+
+def churn(arguments):
+    """Sizes from 1 KiB to 16 MiB, log-uniform, with touches that shuffle the order of eviction."""
+    capacity, random, source = 256 * MIB, Random(0), np.ones(16 * MIB, np.uint8)
+    settings = Settings(
+        capacity_bytes=capacity,
+        min_age_seconds=0,
+        evict_from=0.9,
+        chunk_bytes=arguments.chunk_bytes,
+    )
+    with SharedCache.temporary(settings, evictor=False) as cache:
+        written = number = refused = 0
+        while written < arguments.turnovers * capacity:
+            length, number = round(2 ** random.uniform(10, 24)), number + 1
+            with cache.begin() as transaction:
+                for key in (str(number - random.randrange(200)) for _ in range(2)):
+                    if key in transaction and random.random() < 0.5:
+                        transaction.touch(key)
+                transaction.offer(str(number), source[:length])
+                refused += not isinstance(transaction.commit()[-1], Reference)
+            written += length
+            while cache.evict():
+                pass
+        figures = cache.statistics()
+    print(
+        f"churn of {number:,} items, {written // MIB:,} MiB, {refused} refused: "
+        f"{figures.live_bytes / capacity:.0%} full, "
+        f"the used part of the file is {figures.used_file_bytes / capacity:.2f} of the capacity"
+    )
+
+
+def scale(_arguments):
+    """Two full caches take turns, so that both meet the same noise."""
+    payload, random, counts = np.ones(1000, np.uint8), Random(0), (1000, 100_000)
+    times = defaultdict(list)
+
+    @contextmanager
+    def timed(name):
+        start = time.perf_counter()
+        yield
+        times[name, count].append(1e6 * (time.perf_counter() - start))
+
+    caches = {count: filled(count, payload) for count in counts}
+    for turn in range(3000):
+        for count, cache in caches.items():
+            # Within what is certain to be stored still, however the touches have fallen.
+            key = str(count + turn - 1 - random.randrange(count // 4))
+            with timed("lookup"), cache.begin() as transaction:
+                transaction.metadata(key)
+            with timed("get"), cache.begin() as transaction:
+                transaction.get(Reference(0, key))
+            with timed("touch and lease"), cache.begin() as transaction:
+                transaction.touch(key)
+                transaction.commit("request")
+            with timed("release"):
+                cache.release("request")
+            with timed("put that evicts"):
+                put(cache, f"extra {turn}", payload)
+            with timed("evictor round"):
+                assert cache.evict() == 1
+            with timed("put"):
+                put(cache, str(count + turn), payload)
+            with timed("statistics"):
+                cache.statistics()
+    for count, cache in [*caches.items()] * 100:
+        with timed("reset"):
+            cache.reset()
+    for cache in caches.values():
+        cache.close()
+    for name in dict.fromkeys(name for name, _ in times):
+        few, many = (statistics.median(times[name, count]) for count in counts)
+        print(f"{name:<16} {few:6.1f} us at 1,000 items, {many:6.1f} at 100,000: {many / few:.2f}")
+
+
+def filled(count, payload):
+    settings = Settings(capacity_bytes=count * 4096, min_age_seconds=0, batch_bytes=1)
+    cache = SharedCache.temporary(settings, evictor=False)
+    for number in range(count):
+        put(cache, str(number), payload)
+    assert cache.statistics().items == count
+    return cache
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("which", choices=["load", "churn", "scale"])
+    parser.add_argument("--seconds", type=float, default=15, help="of each run of load")
+    parser.add_argument("--turnovers", type=int, default=100, help="of the capacity, in churn")
+    parser.add_argument("--chunk-bytes", type=int, default=Settings().chunk_bytes, help="in churn")
+    arguments = parser.parse_args()
+    {"load": load, "churn": churn, "scale": scale}[arguments.which](arguments)
+
+
+if __name__ == "__main__":
+    main()
