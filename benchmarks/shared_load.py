@@ -85,7 +85,7 @@ def scale(_arguments):
     times = defaultdict(list)
 
     @contextmanager
-    def timed(name):
+    def timed(name, count):
         start = time.perf_counter()
         yield
         times[name, count].append(1e6 * (time.perf_counter() - start))
@@ -95,25 +95,25 @@ def scale(_arguments):
         for count, cache in caches.items():
             # Within what is certain to be stored still, however the touches have fallen.
             key = str(count + turn - 1 - random.randrange(count // 4))
-            with timed("lookup"), cache.begin() as transaction:
+            with timed("lookup", count), cache.begin() as transaction:
                 transaction.metadata(key)
-            with timed("get"), cache.begin() as transaction:
+            with timed("get", count), cache.begin() as transaction:
                 transaction.get(Reference(0, key))
-            with timed("touch and lease"), cache.begin() as transaction:
+            with timed("touch and lease", count), cache.begin() as transaction:
                 transaction.touch(key)
                 transaction.commit("request")
-            with timed("release"):
+            with timed("release", count):
                 cache.release("request")
-            with timed("put that evicts"):
+            with timed("put that evicts", count):
                 put(cache, f"extra {turn}", payload)
-            with timed("evictor round"):
+            with timed("evictor round", count):
                 assert cache.evict() == 1
-            with timed("put"):
+            with timed("put", count):
                 put(cache, str(count + turn), payload)
-            with timed("statistics"):
+            with timed("statistics", count):
                 cache.statistics()
     for count, cache in [*caches.items()] * 100:
-        with timed("reset"):
+        with timed("reset", count):
             cache.reset()
     for cache in caches.values():
         cache.close()

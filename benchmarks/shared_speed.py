@@ -39,7 +39,9 @@ class Copy:
         return buffer
 
     def prepare(self, tensor, buffer):
-        self.source, self.target = (each.view(torch.uint8).ravel().numpy().data for each in (tensor, buffer))
+        self.source, self.target = (
+            each.view(torch.uint8).ravel().numpy().data for each in (tensor, buffer)
+        )
 
     def close(self):
         self.memory.release()

@@ -4,6 +4,7 @@ A reset raises `GENERATION`, and a release is appended to a ring. The next write
 with both. Each is one aligned store made under the write lock, so a killed process tears neither.
 """
 
+import errno
 import mmap
 import os
 from pathlib import Path
@@ -33,6 +34,10 @@ def allocate(path: Path, length: int) -> None:
     try:
         status = os.fstat(descriptor)
         if min(status.st_size, status.st_blocks * 512) < length:
+            disk = os.fstatvfs(descriptor)
+            # Asked for too much, some filesystems fill up before they refuse.
+            if disk.f_blocks and length - status.st_blocks * 512 > disk.f_bfree * disk.f_frsize:
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(path))
             os.posix_fallocate(descriptor, 0, length)
     finally:
         os.close(descriptor)

@@ -6,7 +6,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from cachelaw_impl.shared.errors import BusyError
+from cachelaw_impl.shared.errors import BusyError, SharedCacheError
 from cachelaw_impl.shared.locks import EVICTOR
 from cachelaw_impl.shared.membership import Member
 from cachelaw_impl.shared.settings import Settings
@@ -44,7 +44,10 @@ def main(path: str) -> None:
     """This process has one thread and never forks, so it has no need of `threads.working()`."""
     if _owner_leaves(0):
         return
-    member = Member(Path(path), None, time.monotonic_ns)
+    try:
+        member = Member(Path(path), None, time.monotonic_ns)
+    except SharedCacheError as error:
+        sys.exit(0 if _owner_leaves(0) else f"cachelaw evictor: {error}")
     try:
         while not member.locks.take(EVICTOR):
             if _owner_leaves(_LOOK_SECONDS):

@@ -24,7 +24,7 @@ class Settings:
     """An item used more recently than this is not evicted."""
     grace_seconds: float | None = None
     """How long a dead sender's leases last. By default, the minimum age."""
-    chunk_bytes: int = 65536 - PAGE_HEADER_BYTES
+    chunk_bytes: int = 256 * 1024 - PAGE_HEADER_BYTES
     """Items are stored in pieces of this length. Whole pages less 16 bytes waste nothing."""
     spare_bytes: int | None = None
     """Room in the file beyond the capacity, for pages that are freed but not yet reusable.

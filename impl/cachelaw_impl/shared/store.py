@@ -5,6 +5,7 @@ import secrets
 import time
 import weakref
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -31,6 +32,7 @@ MAX_SNAPSHOTS = 4096
 DATA_FILE, READERS_FILE = "data.mdb", "lock.mdb"
 Clock = Callable[[], int]
 Result = TypeVar("Result")
+Work = Callable[[Writer], Result]
 
 
 class Store:
@@ -109,19 +111,15 @@ class Store:
         self, clock: Clock, generation: int, entries: Sequence[Entry], new_lease: NewLease | None
     ) -> list[bool]:
         """Which entries the cache now holds."""
-        chunk_bytes, none = self.settings.chunk_bytes, [False] * len(entries)
 
-        def decide(writer: Writer) -> list[bool]:
+        def decide(writer: Writer, chunk_bytes: int = self.settings.chunk_bytes) -> list[bool]:
             if writer.totals.generation != generation:
-                return none
+                return []
             return writer.commit(entries, new_lease, chunk_bytes, self._usable_bytes)
 
-        kept = self.write(clock, decide)
-        if kept is None and not self.is_starved():
-            # Pages are free, but in no runs as long as a chunk.
-            chunk_bytes = PAGE_BYTES - PAGE_HEADER_BYTES
-            kept = self.write(clock, decide)
-        return kept or none
+        # There may be pages enough, but in no runs as long as a chunk.
+        kept = self.write(clock, decide, lambda w: decide(w, PAGE_BYTES - PAGE_HEADER_BYTES))
+        return kept or [False] * len(entries)
 
     def release(self, take_leases: Callable[[], list[LeaseId]]) -> None:
         with self.environment.begin(write=True) as tree:
@@ -135,24 +133,25 @@ class Store:
             self.control.words[GENERATION] += 1
             return self.control.words[GENERATION]
 
-    def write(self, clock: Clock, work: Callable[[Writer], Result]) -> Result | None:
+    def write(self, clock: Clock, work: Work[Result], *fallbacks: Work[Result]) -> Result | None:
         """Do the work in one transaction. None, with nothing written, for want of free pages."""
         try:
             return self._attempt(clock, work)
         except lmdb.MapFullError:
             self.environment.reader_check()
-        try:
+        with suppress(lmdb.MapFullError):
             self._attempt(clock, _rewrite_totals)  # What a write frees, the next cannot yet use.
-            return self._attempt(clock, work)
-        except lmdb.MapFullError:
-            self._note_starvation()
-            return None
+        for each in (work, *fallbacks):
+            with suppress(lmdb.MapFullError):
+                return self._attempt(clock, each)
+        self._note_starvation()
+        return None
 
     def churn(self, clock: Clock) -> bool:
         """Make a write that changes nothing, but takes pages as any does. False if refused."""
         return bool(self.write(clock, _rewrite_totals))
 
-    def _attempt(self, clock: Clock, work: Callable[[Writer], Result]) -> Result | None:
+    def _attempt(self, clock: Clock, work: Work[Result]) -> Result | None:
         words, tree = self.control.words, self.environment.begin(write=True)
         started = time.perf_counter()
         try:

@@ -4,6 +4,7 @@ Each actor is a user of its own, with its own locks. One that crashes is closed,
 others looks the same.
 """
 
+import sys
 import tempfile
 from collections.abc import Sequence
 from importlib.metadata import version
@@ -159,13 +160,12 @@ class ReferenceShared:
             user.close()
 
 
-ADAPTERS = [
-    Adapter(
-        "shared",
-        ReferenceShared,
-        subject="lmdb",
-        traits=Traits(stalls=True),
-        profile="leased",
-        version=version("cachelaw"),
-    )
-]
+_LMDB = Adapter(
+    "shared",
+    ReferenceShared,
+    subject="lmdb",
+    traits=Traits(stalls=True),
+    profile="leased",
+    version=version("cachelaw"),
+)
+ADAPTERS = [_LMDB] if sys.platform == "linux" else []

@@ -1,0 +1,52 @@
+"""What the tests of our shared cache have in common."""
+
+import time
+
+from cachelaw_impl.shared import Settings, SharedCache
+
+KIB, MIB = 2**10, 2**20
+
+
+class Clock:
+    def __init__(self):
+        self.ns = 0
+
+    def __call__(self):
+        return self.ns
+
+    def advance(self, seconds):
+        self.ns += round(seconds * 1e9)
+
+
+def small(**settings):
+    return Settings(**{"capacity_bytes": 4 * MIB, "min_age_seconds": 0, **settings})
+
+
+def open_cache(path, clock=time.monotonic_ns, **settings):
+    return SharedCache(path, small(**settings), evictor=False, clock=clock)
+
+
+def put(cache, key, payload=b"x", metadata=None, lease=None):
+    with cache.begin() as transaction:
+        transaction.offer(key, payload, metadata)
+        [answer] = transaction.commit(lease)
+    return answer
+
+
+def get(cache, reference, **options):
+    with cache.begin() as transaction:
+        return transaction.get(reference, **options)
+
+
+def keys(cache):
+    with cache.begin() as transaction:
+        return sorted(reference.key for reference in transaction.sizes())
+
+
+def eventually(condition):
+    """The deadline is only there to end a failing test."""
+    deadline = time.monotonic() + 60
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
+    return result

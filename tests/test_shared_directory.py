@@ -1,0 +1,167 @@
+"""A cache's files: creating, reopening, refusing and discarding them, and `cachelaw cache`."""
+
+import json
+import os
+import shutil
+
+import pytest
+
+from cachelaw_impl.shared import (
+    MismatchError,
+    OpenError,
+    Reference,
+    SharedCache,
+    layout,
+    membership,
+)
+from caches.shared_helpers import MIB, Clock, get, keys, open_cache, put, small
+from support import cachelaw
+
+
+@pytest.fixture
+def path(tmp_path):
+    """A closed cache that holds "a"."""
+    with open_cache(tmp_path / "cache") as cache:
+        put(cache, "a")
+    return cache.directory
+
+
+def reboot(monkeypatch):
+    monkeypatch.setattr(membership, "boot_id", lambda: 1)
+
+
+def test_the_files_are_private_and_have_all_their_blocks(path):
+    assert path.stat().st_mode & 0o777 == 0o700
+    for file in path.iterdir():
+        assert file.stat().st_mode & 0o777 == 0o600
+        assert file.stat().st_blocks * 512 >= file.stat().st_size
+    assert (path / "data.mdb").stat().st_size == small().file_bytes
+
+
+def test_a_cleanly_closed_cache_reopens_whole_after_a_reboot(tmp_path, monkeypatch):
+    before, after = Clock(), Clock()
+    before.advance(1000)
+    with open_cache(tmp_path, before, min_age_seconds=10, evict_from=0) as cache:
+        leased = put(cache, "leased", lease="request")
+        cache.reset()
+        put(cache, "a")
+    reboot(monkeypatch)
+    with SharedCache(tmp_path, evictor=False, clock=after) as cache:
+        assert (cache.discarded, cache.settings.min_age_seconds) == (None, 10)
+        assert (get(cache, leased), get(cache, Reference(1, "a"))) == (b"x", b"x")
+        assert cache.evict() == 0
+        after.advance(10)
+        assert cache.evict() == 2
+
+
+@pytest.mark.parametrize("rebooted", [False, True])
+def test_a_cache_left_open_is_discarded_only_after_a_reboot(path, monkeypatch, caplog, rebooted):
+    with open_cache(path):
+        left_open = shutil.copytree(path, path.with_name("copy"))
+    if rebooted:
+        reboot(monkeypatch)
+    with open_cache(left_open) as cache:
+        assert keys(cache) == ([] if rebooted else ["a"])
+    assert ("the machine stopped while it was open" in caplog.text) == rebooted
+
+
+def another_caches_data(path):
+    open_cache(path.with_name("other")).close()
+    shutil.copy(path.with_name("other") / "data.mdb", path)
+
+
+@pytest.mark.parametrize(
+    ("damage", "reason"),
+    [
+        (lambda path: os.truncate(path / "data.mdb", 8192), "wrong length"),
+        (lambda path: (path / "data.mdb").unlink(), "missing"),
+        (lambda path: (path / "data.mdb").write_bytes(b"?" * small().file_bytes), "cannot read"),
+        (another_caches_data, "another cache"),
+        (lambda path: (path / "cachelaw.control").write_bytes(b""), "wrong length"),
+    ],
+)
+def test_damaged_files_are_discarded_with_a_message(path, caplog, damage, reason):
+    damage(path)
+    with open_cache(path) as cache:
+        assert reason in cache.discarded
+        assert cache.discarded in caplog.text
+        assert (keys(cache), put(cache, "b")) == ([], Reference(0, "b"))
+
+
+def test_other_settings_are_refused_by_name(path):
+    with pytest.raises(MismatchError, match=f"capacity_bytes={4 * MIB}, not {MIB}"):
+        open_cache(path, capacity_bytes=MIB)
+    with open_cache(path) as cache:
+        assert keys(cache) == ["a"]
+
+
+@pytest.mark.parametrize("change", [{"format": 2}, {"layout": "arena"}, {"page_bytes": 512}])
+def test_another_format_is_refused_and_left_alone(path, change):
+    header = path / "cachelaw.json"
+    header.write_text(json.dumps(json.loads(header.read_text()) | change))
+    before = (path / "data.mdb").read_bytes()
+    with pytest.raises(MismatchError, match=next(iter(change))):
+        open_cache(path)
+    assert (path / "data.mdb").read_bytes() == before
+
+
+@pytest.mark.parametrize("text", [b"", b"[]", b"\xff\xfe{", b"[" * 99_999, b'{"\xff": 1}'], ids=len)
+def test_an_unreadable_header_is_refused(path, text):
+    (path / "cachelaw.json").write_bytes(text)
+    with pytest.raises(OpenError, match="not the header of a cache"):
+        open_cache(path)
+
+
+def test_what_is_not_a_private_cache_is_refused_and_left_alone(path, tmp_path, monkeypatch):
+    with pytest.raises(OpenError, match="neither a cache nor empty"):
+        open_cache(tmp_path)
+    with pytest.raises(OpenError, match="not a directory"):
+        open_cache(path / "data.mdb")
+    for empty in (tmp_path, tmp_path / "absent"):
+        with pytest.raises(OpenError, match="there is no cache"):
+            SharedCache(empty)
+    assert list(tmp_path.iterdir()) == [path]
+    path.chmod(0o750)
+    with pytest.raises(OpenError, match="chmod 700"):
+        open_cache(path)
+    monkeypatch.setattr(os, "geteuid", lambda: path.stat().st_uid + 1)
+    with pytest.raises(OpenError, match="belongs to user"):
+        open_cache(path)
+
+
+def test_a_temporary_cache_goes_with_its_last_user(tmp_path):
+    first = SharedCache.temporary(small(), tmp_path, evictor=False)
+    with SharedCache(first.directory, evictor=False) as second:
+        first.close()
+        SharedCache.temporary(small(), tmp_path, evictor=False).close()
+        assert list(tmp_path.iterdir()) == [second.directory]
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_lasting_cache_with_a_temporary_name_is_not_swept(tmp_path):
+    with open_cache(tmp_path / "cachelaw-shared-mine") as lasting:
+        pass
+    SharedCache.temporary(small(), tmp_path, evictor=False).close()
+    assert list(tmp_path.iterdir()) == [lasting.directory]
+
+
+def test_the_command_shows_and_resets_a_cache_in_use(path, tmp_path):
+    with open_cache(path) as cache, cache.begin():
+        leased = put(cache, "b", bytes(MIB), lease="request")
+        shown = cachelaw("cache", "stats", path, "--json", "out.json", cwd=tmp_path)
+        assert "2 items, 1.0 MiB of 4.0 MiB (25%)" in shown.stdout
+        assert f"pids {os.getpid()}" in shown.stdout
+        figures = json.loads((tmp_path / "out.json").read_text())
+        assert (figures["format"], figures["leases"]) == (1, 1)
+        assert "1 leased items remain" in cachelaw("cache", "reset", path, cwd=tmp_path).stdout
+        assert (keys(cache), get(cache, leased)) == (["b"], bytes(MIB))
+
+
+def test_the_command_verifies(path, tmp_path):
+    assert cachelaw("cache", "verify", path, cwd=tmp_path).returncode == 0
+    with open_cache(path) as cache, cache._user().store.environment.begin(write=True) as tree:
+        tree.delete(layout.chunk_key(0))
+    damaged = cachelaw("cache", "verify", path, cwd=tmp_path)
+    assert (damaged.returncode, "lacks a chunk" in damaged.stdout) == (1, True)
+    absent = cachelaw("cache", "verify", "absent", cwd=tmp_path)
+    assert (absent.returncode, "there is no cache" in absent.stderr) == (2, True)
