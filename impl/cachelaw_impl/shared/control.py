@@ -58,6 +58,8 @@ class Control:
         self.words[RELEASES] += 1
 
     def releases(self, start: int, stop: int) -> list[LeaseId]:
+        if start == stop:
+            return []
         places = (_RING + 2 * (number % _SLOTS) for number in range(start, stop))
         return [(self.words[at], self.words[at + 1]) for at in places]
 

@@ -27,7 +27,8 @@ class Settings:
     chunk_bytes: int = 256 * 1024 - PAGE_HEADER_BYTES
     """Items are stored in pieces of this length. Whole pages less 16 bytes waste nothing."""
     spare_bytes: int | None = None
-    """Room in the file beyond the capacity, for pages that are freed but not yet reusable.
+    """Room in the file beyond the capacity, for pages that are freed but not yet reusable. It is
+    also the most that one commit can store in a full cache.
     By default, a quarter of the capacity and two of the largest items, and at least 4 MiB."""
     evict_from: float = 0.5
     """The utilization at which the evictor starts."""

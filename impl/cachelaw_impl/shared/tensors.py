@@ -48,7 +48,7 @@ def is_tensor(value: object) -> bool:
 
 def describe(tensor: Any) -> tuple[str, tuple[int, ...], int]:
     """Its dtype, its shape, and its length in bytes once contiguous."""
-    if tensor.layout != _torch().strided or tensor.is_quantized or tensor.is_nested:
+    if tensor.layout is not _torch().strided or tensor.is_quantized or tensor.is_nested:
         raise TypeError("sparse, quantized and nested tensors are not supported")
     if tensor.is_meta:
         raise TypeError("a tensor on the meta device has no data")

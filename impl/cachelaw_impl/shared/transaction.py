@@ -99,7 +99,8 @@ class Transaction:
                 pairs = zip(self._queue, self._apply(lease), strict=True)
                 return [self._answer(queued, kept) for queued, kept in pairs]
             finally:
-                self.abort()
+                self._snapshot.close()
+                self._queue = []
 
     def abort(self) -> None:
         """End the transaction, if it has not ended, and drop its queue."""

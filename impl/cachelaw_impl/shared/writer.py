@@ -27,19 +27,23 @@ class Entry(msgspec.Struct, frozen=True):
 def cut(pieces: Iterable[memoryview], chunk_bytes: int) -> list[memoryview]:
     """The same bytes in chunks of one length. Only a chunk that spans pieces is a copy."""
     chunks: list[memoryview] = []
-    partial = bytearray()
+    partial: list[memoryview] = []
+    lacking = 0
     for piece in pieces:
-        start = 0
+        length, start = len(piece), lacking
         if partial:
-            start = chunk_bytes - len(partial)
-            partial += piece[:start]
-            if len(partial) < chunk_bytes:
+            partial.append(piece[:lacking])
+            if length < lacking:
+                lacking -= length
                 continue
-            chunks.append(memoryview(partial))
-        stop = len(piece) - (len(piece) - start) % chunk_bytes
-        chunks += [piece[at : at + chunk_bytes] for at in range(start, stop, chunk_bytes)]
-        partial = bytearray(piece[stop:])
-    return [*chunks, memoryview(partial)] if partial else chunks
+            chunks.append(memoryview(b"".join(partial)))
+        while (end := start + chunk_bytes) <= length:
+            chunks.append(piece[start:end])
+            start = end
+        partial, lacking = ([piece[start:]], end - length) if start < length else ([], 0)
+    if partial:
+        chunks.append(memoryview(b"".join(partial)))
+    return chunks
 
 
 class Writer:
