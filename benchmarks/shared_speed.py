@@ -74,6 +74,11 @@ class Ours:
         self.cache.close()
 
 
+class OursWithoutBuffer(Ours):
+    def get(self, key, buffer):
+        return super().get(key, None)
+
+
 class Ring:
     """Its get cannot fill a buffer, and returns a new tensor."""
 
@@ -85,6 +90,7 @@ class Ring:
             room // 3, 1, ring, reader_lock=multiprocessing.Lock()
         )
         self.reader = shm.SingleWriterShmObjectStorage.create_from_handle(self.writer.handle())
+        self.reader.ser_de.tensor_decoder.pin_tensors = False  # That would need a GPU.
 
     def put(self, key, tensor):
         self.handle = *self.writer.put(key, tensor), self.writer.get_signature(key), key
@@ -96,6 +102,7 @@ class Ring:
         pass
 
     def close(self):
+        del self.reader.ser_de  # It keeps views of the ring.
         self.reader.close()
         self.writer.close()
 
@@ -108,6 +115,7 @@ def measure(length, chunk_bytes, repeats):
     tensor, buffer = source.clone(), torch.zeros_like(source)
     subjects = {"copy": Copy(room), "ours": Ours(room, chunk_bytes)}
     if find_spec("vllm"):
+        subjects["ours, no buffer"] = OursWithoutBuffer(room, chunk_bytes)
         subjects["ring"] = Ring(room)
     times = defaultdict(list)
     with ExitStack() as stack:
@@ -126,7 +134,8 @@ def measure(length, chunk_bytes, repeats):
                 times[name, "put"].append(middle - start)
                 assert (result[0, 0], result[-1, -1]) == (mark, source[-1, -1])
             times["ours", "lock"].append(subjects["ours"].held_seconds())
-    return {what: 1000 * statistics.median(values[warm_up:]) for what, values in times.items()}
+    ms = {what: 1000 * statistics.median(values[warm_up:]) for what, values in times.items()}
+    return ms | {("ours", "first"): 1000 * statistics.median(times["ours", "put"][: warm_up // 2])}
 
 
 def main():
@@ -143,11 +152,13 @@ def main():
             for call in ("put", "get"):
                 cells = [
                     f"{name} {ms[name, call]:7.3f} ({ms[name, call] / ms['copy', call]:5.2f})"
-                    for name in ("copy", "ours", "ring")
-                    if (name, call) in ms
+                    for name in ("copy", "ours", "ring", "ours, no buffer")
+                    if (name, call) in ms and (name, call) != ("ours, no buffer", "put")
                 ]
-                lock = f"write lock {ms['ours', 'lock']:.3f}" if call == "put" else ""
-                print(f"{label:>7} {call}", *cells, lock, sep="   ")
+                if call == "put":
+                    cells.append(f"write lock {ms['ours', 'lock']:.3f}")
+                    cells.append(f"on untouched pages {ms['ours', 'first']:.3f}")
+                print(f"{label:>7} {call}", *cells, sep="   ")
 
 
 if __name__ == "__main__":
