@@ -133,6 +133,7 @@ def measure(length, chunk_bytes, repeats):
                 times[name, "get"].append(time.perf_counter() - middle)
                 times[name, "put"].append(middle - start)
                 assert (result[0, 0], result[-1, -1]) == (mark, source[-1, -1])
+                del result  # Or freeing it would count against the next subject.
             times["ours", "lock"].append(subjects["ours"].held_seconds())
     ms = {what: 1000 * statistics.median(values[warm_up:]) for what, values in times.items()}
     return ms | {("ours", "first"): 1000 * statistics.median(times["ours", "put"][: warm_up // 2])}

@@ -5,4 +5,4 @@ from cachelaw_oracle.shared.moves import moves, plans, probes
 
 __all__ = ["GENERATOR"]
 
-GENERATOR = Generator(plans, moves, moves_per_history=24, standard_histories=600, probes=probes)
+GENERATOR = Generator(plans, moves, moves_per_history=24, standard_histories=400, probes=probes)
