@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from cachelaw_impl.shared.errors import BusyError, SharedCacheError
-from cachelaw_impl.shared.locks import EVICTOR
+from cachelaw_impl.shared.locks import EVICTOR, OWNER
 from cachelaw_impl.shared.membership import Member
 from cachelaw_impl.shared.settings import Settings
 from cachelaw_impl.shared.writer import Writer
@@ -53,6 +53,7 @@ def main(path: str) -> None:
             if _owner_leaves(_LOOK_SECONDS):
                 return
         _serve(member)
+        _outlast_owner(member)
     finally:
         member.leave()
 
@@ -78,6 +79,13 @@ def _serve(member: Member) -> None:
         else:
             deleted = run_round(member, sweeps=False, evicts=True) > 0
             evicted_at, held, wait = time.monotonic(), store.held_seconds, 0
+
+
+def _outlast_owner(member: Member) -> None:
+    """A killed owner's pipe can close before its locks, and it would still count as a user."""
+    deadline = time.monotonic() + _SWEEP_SECONDS  # By then, it is a successor that has the lock.
+    while member.locks.held_by_another(OWNER) and time.monotonic() < deadline:
+        time.sleep(0.005)
 
 
 def _owner_leaves(within_seconds: float) -> bool:

@@ -74,6 +74,7 @@ class Candidate:
     def stop(self) -> None:
         self._stopping.set()
         self._thread.join()
+        self._member.locks.drop(OWNER)
         self._close_pipe()
         if self._evictor:
             try:
