@@ -8,6 +8,7 @@ import json
 import subprocess
 import sys
 import time
+import timeit
 import tracemalloc
 from functools import partial
 from itertools import islice
@@ -22,7 +23,7 @@ from prefix_tensors import tensor_rows
 from cachelaw.simulation.lines import open_trace
 from cachelaw.simulation.prompts import read_prompts
 
-MILLION = 1_000_000
+MILLION, REPEATS = 1_000_000, 3
 rng = np.random.default_rng(0)
 
 
@@ -39,10 +40,10 @@ def full(engine_class, num_blocks):
     return engine
 
 
-def timed(new_engine, work, repeats):
+def timed(new_engine, work):
     """The least CPU time, and the results. The collector is on, but spared the imported modules."""
     times = []
-    for _ in range(repeats):
+    for _ in range(REPEATS):
         engine = new_engine()
         gc.collect()
         started = time.process_time()
@@ -64,38 +65,39 @@ def trace_rows(trace, count, sglang):
         prompts = list(islice(read_prompts(file), count))
     count, work = len(prompts), partial(replay, prompts=prompts)
     for blocks in (65_535, 1_048_575, 262_143):
-        ours, theirs = timed(partial(Ours, blocks), work, 3), timed(partial(Vllm, blocks), work, 1)
+        ours, theirs = timed(partial(Ours, blocks), work), timed(partial(Vllm, blocks), work)
         title = f"Trace, {blocks:,} blocks, {sum(hit for hit, _ in ours[1]):,} tokens hit"
         yield row(title, "25", ours, theirs, count, "request")
-    theirs = timed(partial(Vllm, blocks, "xxhash"), work, 1)
+    theirs = timed(partial(Vllm, blocks, "xxhash"), work)
     yield row("The same, vLLM with xxhash", "", ours, theirs, count, "request")
     if sglang:
         script = Path(__file__).with_name("prefix_sglang.py")
-        output = subprocess.check_output([sglang, script, trace, str(count), str(blocks)])
-        peer = json.loads(output.splitlines()[-1])
+        command = [sglang, script, trace, str(count), str(blocks)]
+        outputs = [subprocess.check_output(command).splitlines()[-1] for _ in range(REPEATS)]
+        peer = min(map(json.loads, outputs), key=lambda each: each["seconds"])
         title = f"The same, against SGLang {peer['version']}, which hit {peer['hit_tokens']:,}"
         yield row(title, "", (ours[0], None), (peer["seconds"], None), count, "request")
     lists = [prompt.tolist() for prompt in prompts[: count // 3]]
     work = partial(replay, prompts=lists)
     gc.freeze()
-    ours, theirs = timed(partial(Ours, blocks), work, 3), timed(partial(Vllm, blocks), work, 1)
+    ours, theirs = timed(partial(Ours, blocks), work), timed(partial(Vllm, blocks), work)
     yield row("Its first third, both given lists", "", ours, theirs, len(lists), "request")
 
 
 def synthetic_rows():
-    def on_full_pool(engine_class, work, repeats=5):
-        return timed(partial(full, engine_class, 40_000), work, repeats)
+    def on_full_pool(engine_class, work):
+        return timed(partial(full, engine_class, 40_000), work)
 
     work = partial(generate, prompts=tokens(256, 48), steps=tokens(2000, 256))
-    theirs, title = on_full_pool(Vllm, work, 1), "256 requests, 48 in and 2,000 out"
+    theirs, title = on_full_pool(Vllm, work), "256 requests, 48 in and 2,000 out"
     yield row(f"{title}, a call a token", "15", on_full_pool(Ours, work), theirs, 512_000, "token")
     ours = on_full_pool(OursBatched, work)
     yield row("The same, one batched call a step", "40", ours, theirs, 512_000, "token")
     work = partial(generate, prompts=tokens(256, 2000), steps=tokens(48, 256))
-    ours, theirs = on_full_pool(Ours, work), on_full_pool(Vllm, work, 3)
+    ours, theirs = on_full_pool(Ours, work), on_full_pool(Vllm, work)
     yield row("256 requests, 2,000 in and 48 out", "15", ours, theirs, 256, "request")
     work = partial(replay, prompts=list(tokens(5000, 64)))
-    ours, theirs = on_full_pool(Ours, work), on_full_pool(Vllm, work, 3)
+    ours, theirs = on_full_pool(Ours, work), on_full_pool(Vllm, work)
     yield row("64-token prompts", "3", ours, theirs, 5000, "request")
 
 
@@ -108,8 +110,7 @@ def memory_rows():
         engine = full(engine_class, MILLION)
         sizes.append(tracemalloc.get_traced_memory()[0] / MILLION)
         tracemalloc.stop()
-        gc.collect()
-        pauses.append(timed(lambda: None, lambda _: gc.collect() * [], 3)[0])
+        pauses.append(min(timeit.repeat(gc.collect, number=1, timer=time.process_time)))
         del engine
     ratio = f"{sizes[1] / sizes[0]:.1f}"
     yield (

@@ -16,6 +16,9 @@ from cachelaw.wire.transport import LOAD_SECONDS
 # Each program does a little real work, since an import can succeed where that fails.
 _BACK_ENDS = {
     "numpy": "import numpy; numpy.ones(2).sum(); print(numpy.__version__)",
+    "lmdb": "import lmdb, tempfile\n"
+    "with tempfile.TemporaryDirectory() as folder: lmdb.open(folder).close()\n"
+    "print(lmdb.__version__)",
     "torch": "import torch; torch.ones(2).sum(); print(torch.__version__)",
     "cuda": "import torch; torch.ones(2, device='cuda').sum().item(); "
     "print(torch.version.cuda, 'on', torch.cuda.get_device_name())",

@@ -114,7 +114,7 @@ class BlockPool:
         self._stack += table[cached:]
         self.num_free += len(table) - cached
         if cached > FEW:
-            index = as_index(table[cached - 1 :: -1])
+            index = np.frombuffer(table, np.int32)[cached - 1 :: -1].astype(np.intp)
             states = self._state_view.take(index)
             if np.count_nonzero(states):
                 self._state_view[index] = np.maximum(states - 1, 0)
