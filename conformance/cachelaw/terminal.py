@@ -16,7 +16,7 @@ from cachelaw.report import Report, SubjectRun, Verdict
 from cachelaw_oracle import Finding, Step, Tally
 from cachelaw_spec import Violation
 
-_VERDICT_STYLES = {"pass": "green", "fail": "bold red", "error": "bold red", "unsupported": "dim"}
+_VERDICT_STYLES = {"pass": "green", "fail": "bold red", "error": "bold red"}
 
 
 class _Console(Console):
@@ -84,10 +84,13 @@ def show_run(run: SubjectRun, seed: int) -> None:
         say(f"duty of the caller: {duty}", "yellow")
     say()
     rows: list[tuple[str | Text, ...]] = []
-    for law in run.laws:
+    unsupported = [law for law in run.laws if run.verdict(law) == "unsupported"]
+    for law in (law for law in run.laws if law not in unsupported):
         verdict = Text(run.verdict(law), _VERDICT_STYLES.get(run.verdict(law), "yellow"))
         rows.append((law.name, law.level, f"{tally.exercised[law.name]:,}", verdict))
     show_table(("law", "level", "exercised", "verdict"), rows)
+    if unsupported:
+        say(f"unsupported: {', '.join(law.name for law in unsupported)}", "dim")
     say()
     for entry in run.known.values():
         say(f"KNOWN {entry.law}: {entry.cause}. {entry.reason} {entry.link}".rstrip(), "yellow")
