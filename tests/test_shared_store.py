@@ -212,6 +212,39 @@ def test_tiny_items_fill_the_capacity_before_the_file(cache):
     assert cache.statistics().live_bytes == 4 * MIB
 
 
+@pytest.mark.parametrize("lease", [None, "request"])
+def test_an_index_that_outgrows_the_spare_room_does_not_jam_the_cache(tmp_path, lease):
+    clock = Clock()
+    settings = {"capacity_bytes": 64 * MIB, "spare_bytes": MIB, "min_age_seconds": 1}
+    with open_cache(tmp_path, clock, **settings) as cache:
+        for turn in range(260):
+            with cache.begin() as transaction:
+                for number in range(100 if turn < 160 else 1):
+                    transaction.offer(f"{turn} {number}", bytes(3000))
+                transaction.commit(lease)
+        cache.release("request")
+        clock.advance(1)
+        assert cache.evict() > 0
+        assert isinstance(put(cache, "new", bytes(3000)), Reference)
+
+
+def test_leases_that_fill_the_file_do_not_jam_the_cache(tmp_path):
+    def lease(count, request):
+        with cache.begin() as transaction:
+            for key in map(str, range(count)):
+                transaction.touch(key) if key in transaction else transaction.offer(key, 1)
+            return isinstance(transaction.commit(request)[0], Reference)
+
+    with open_cache(tmp_path, capacity_bytes=MIB, spare_bytes=MIB) as cache:
+        for count in (20, 1):
+            while lease(count, "finished") and lease(count, "running"):
+                pass
+        assert cache.statistics().leases > 500
+        cache.release("finished")  # Ending every other lease copies all their pages.
+        assert lease(20, "new")
+        assert cache.verify() == []
+
+
 def test_churn_of_mixed_sizes_does_not_spread_over_the_file(tmp_path):
     random, source = Random(0), bytes(MIB)
     with open_cache(tmp_path, capacity_bytes=32 * MIB, evict_from=0.9) as cache:

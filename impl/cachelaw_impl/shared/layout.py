@@ -64,6 +64,8 @@ class Totals(msgspec.Struct, array_like=True, gc=False):
     next_use: int = 0
     next_chunk: int = 0
     leases: int = 0
+    lease_bytes: int = 0
+    """The pages that their entries take: see `lease_bytes`."""
     stored_items: int = 0
     stored_bytes: int = 0
     leased_items: int = 0
@@ -117,6 +119,11 @@ def generation_of(address: bytes) -> int:
 
 def order_key(address: bytes, record: Record) -> bytes:
     return ORDER + address[1:9] + record.use.to_bytes(8)
+
+
+def lease_bytes(count: int) -> int:
+    """What the entry of a lease on this many items takes, in half-empty pages."""
+    return 2 * (32 + ADDRESS_BYTES * count)
 
 
 def addresses_in(lease: bytes) -> Iterator[bytes]:

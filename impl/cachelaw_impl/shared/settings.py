@@ -7,7 +7,8 @@ MIB = 2**20
 PAGE_BYTES = min(mmap.PAGESIZE, 32768)
 """The size of LMDB's pages on this machine."""
 PAGE_HEADER_BYTES = 16
-_INDEX_BYTES = 256  # An item's record and its place in the order, in half-empty pages.
+INDEX_BYTES = 256
+"""An item's record and its place in the order, in half-empty pages."""
 _MAX_BYTES = 2**44
 _MAX_SECONDS = 10**9
 
@@ -27,8 +28,8 @@ class Settings:
     chunk_bytes: int = 256 * 1024 - PAGE_HEADER_BYTES
     """Items are stored in pieces of this length. Whole pages less 16 bytes waste nothing."""
     spare_bytes: int | None = None
-    """Room in the file beyond the capacity, for pages that are freed but not yet reusable. It is
-    also the most that one commit can store in a full cache.
+    """Room in the file beyond the capacity, for the index, the leases, and pages that are freed
+    but not yet reusable. What is left is the most that one commit can store in a full cache.
     By default, a quarter of the capacity and two of the largest items, and at least 4 MiB."""
     evict_from: float = 0.5
     """The utilization at which the evictor starts."""
@@ -77,7 +78,7 @@ def item_size(settings: Settings, length: int) -> int:
     """What an item of this many encoded bytes counts against the capacity: its pages."""
     full, rest = divmod(length, settings.chunk_bytes)
     chunk = _whole_pages(settings.chunk_bytes + PAGE_HEADER_BYTES)
-    return full * chunk + _whole_pages(rest + PAGE_HEADER_BYTES + _INDEX_BYTES)
+    return full * chunk + _whole_pages(rest + PAGE_HEADER_BYTES + INDEX_BYTES)
 
 
 def _spare_bytes(settings: Settings) -> int:

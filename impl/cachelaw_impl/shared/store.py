@@ -115,7 +115,8 @@ class Store:
         def decide(writer: Writer, chunk_bytes: int = self.settings.chunk_bytes) -> list[bool]:
             if writer.totals.generation != generation:
                 return []
-            return writer.commit(entries, new_lease, chunk_bytes, self._usable_bytes)
+            budget = writer.budget(self._usable_bytes, self._file_bytes)
+            return writer.commit(entries, new_lease, chunk_bytes, budget)
 
         # There may be pages enough, but in no runs as long as a chunk.
         kept = self.write(clock, decide, lambda w: decide(w, PAGE_BYTES - PAGE_HEADER_BYTES))

@@ -8,7 +8,7 @@ import msgspec
 from cachelaw_impl.shared import layout
 from cachelaw_impl.shared.control import GENERATION, MAX_LEASES, RELEASES, Control
 from cachelaw_impl.shared.layout import ONE, TWO, LeaseId, Record
-from cachelaw_impl.shared.settings import Settings
+from cachelaw_impl.shared.settings import INDEX_BYTES, PAGE_BYTES, Settings
 
 NewLease = Callable[[], LeaseId]
 
@@ -66,16 +66,30 @@ class Writer:
         self._tree.put(layout.TOTALS, layout.encode(self.totals))
         self._tree.commit()
 
+    def budget(self, usable_bytes: int, file_bytes: int) -> int:
+        """How far the tree may grow. One that filled the file could never shrink again.
+
+        So it stays out of the reserve, and leaves room for a write that copies the whole index,
+        as one that ends many leases or evicts many items does.
+        """
+        pages = self._tree.stat()
+        used = PAGE_BYTES * (pages["branch_pages"] + pages["leaf_pages"] + pages["overflow_pages"])
+        index = INDEX_BYTES * self.totals.stored_items + self.totals.lease_bytes
+        return min(usable_bytes, file_bytes - index) - used
+
     def commit(
-        self, entries: Sequence[Entry], lease: NewLease | None, chunk_bytes: int, limit_bytes: int
+        self, entries: Sequence[Entry], lease: NewLease | None, chunk_bytes: int, budget: int
     ) -> list[bool]:
-        """Keep what can be kept, and say which. No more than `limit_bytes` are in the file at
-        once, counting victims, whose pages this transaction cannot reuse."""
+        """Keep what can be kept, and say which. The tree grows by at most `budget` bytes.
+
+        Victims give none back, since this transaction cannot reuse their pages.
+        """
         totals = self.totals
-        if lease and totals.leases >= MAX_LEASES:
-            return [False] * len(entries)
+        if lease:
+            budget -= 2 * layout.lease_bytes(len(entries))
+            if budget < 0 or totals.leases >= MAX_LEASES:
+                return [False] * len(entries)
         named = {entry.address for entry in entries}
-        budget = limit_bytes - totals.stored_bytes
         kept: list[bool] = []
         leased: dict[bytes, None] = {}
         for entry in entries:
@@ -85,7 +99,7 @@ class Writer:
                     self._tree.delete(layout.order_key(entry.address, record))
             elif 0 < entry.size <= budget and self._make_room(entry.size, named):
                 record = self._store(entry, chunk_bytes)
-                budget -= entry.size
+                budget -= entry.size + 2 * INDEX_BYTES
             if record:
                 if lease and entry.address not in leased:
                     leased[entry.address] = None
@@ -95,6 +109,7 @@ class Writer:
         if lease and leased:
             self._tree.put(TWO.pack(layout.LEASE, *lease()), b"".join(leased))
             totals.leases += 1
+            totals.lease_bytes += layout.lease_bytes(len(leased))
         return kept
 
     def evict(self) -> int:
@@ -229,6 +244,7 @@ class Writer:
         if (addresses := self._tree.pop(key)) is None:
             return
         self.totals.leases -= 1
+        self.totals.lease_bytes -= layout.lease_bytes(len(addresses) // layout.ADDRESS_BYTES)
         for address in layout.addresses_in(addresses):
             record = layout.decode_record(self._tree.get(address, b""))
             record.leases -= 1
