@@ -165,6 +165,24 @@ def test_behind_a_stuck_snapshot_commits_go_inline_and_release_and_reset_work(ca
         assert (cache.statistics().starved, cache.verify()) == (False, [])
 
 
+def test_a_snapshot_that_begins_as_the_pages_run_out_is_not_blamed(cache, monkeypatch):
+    put(cache, "hot")
+    snapshots, note = [cache.begin()], store.Store._note_starvation
+
+    def note_after_a_change_of_readers(self):
+        snapshots.append(cache.begin())
+        snapshots[0].abort()
+        note(self)
+
+    monkeypatch.setattr(store.Store, "_note_starvation", note_after_a_change_of_readers)
+    while len(snapshots) == 1:
+        put(cache, "hot")
+    snapshots[1].abort()
+    with cache.begin() as transaction:
+        transaction.touch("hot")
+        assert transaction.commit() == [Reference(0, "hot")]
+
+
 def test_commits_stop_short_of_the_reserve(cache):
     put(cache, "hot")
     with cache.begin():

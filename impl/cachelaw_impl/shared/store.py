@@ -190,7 +190,11 @@ class Store:
         return any(seen <= culprit for seen, _ in self.readers())
 
     def _note_starvation(self) -> None:
-        self.control.words[STARVED_BY] = min((seen for seen, _ in self.readers()), default=0)
+        # A snapshot of the latest write keeps no page from reuse. Were it blamed, nothing would be
+        # written, and so every later snapshot would look just like it.
+        latest = self.environment.info()["last_txnid"]
+        older = (seen for seen, _ in self.readers() if seen < latest)
+        self.control.words[STARVED_BY] = min(older, default=0)
 
     def close_snapshots(self, holder: int) -> None:
         for reference, its_holder in self._snapshots.copy().items():
