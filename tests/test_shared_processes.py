@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import pickle
 import shutil
 import signal
 import subprocess
@@ -122,6 +123,17 @@ def test_child_processes_use_the_handle_that_they_are_given(tmp_path, method):
         assert [child.exitcode for child in children] == [0, 0]
         figures = cache.statistics()
         assert (cache.verify(), figures.leases, figures.generation) == ([], 0, 6)
+
+
+def test_the_copies_that_a_process_unpickles_are_one_user(tmp_path):
+    with open_cache(tmp_path) as cache:
+        task = pickle.dumps(cache)
+        put(pickle.loads(task), "a", lease="request")
+        with pickle.loads(task) as copy:
+            assert copy is not cache
+            copy.release("request")
+        with pickle.loads(task) as later:
+            assert later.statistics().leases == 0
 
 
 def test_processes_that_create_one_cache_at_once_all_get_it(tmp_path):

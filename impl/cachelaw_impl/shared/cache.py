@@ -5,7 +5,6 @@ import os
 import tempfile
 import threading
 import time
-from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -21,6 +20,8 @@ from cachelaw_impl.shared.threads import others_paused, working
 from cachelaw_impl.shared.transaction import Transaction
 
 _joined: set["SharedCache"] = set()
+_unpickled: dict[tuple[Path, bool], "SharedCache"] = {}
+_unpickling = threading.RLock()
 
 
 class SharedCache:
@@ -30,7 +31,8 @@ class SharedCache:
     must exist. With `evictor=False`, this user never becomes the owner. `clock` gives nanoseconds,
     and must be the same for all users.
 
-    Threads can share it. In a forked child, or unpickled, it is a new user of the same cache.
+    Threads can share it. In a forked child, or unpickled, it is a new user of the same cache. All
+    the copies that one process unpickles are one user, until that is closed.
     """
 
     def __init__(
@@ -168,10 +170,19 @@ class SharedCache:
         self.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return partial(type(self), evictor=self._evictor, clock=self._clock), (self._path,)
+        return _unpickle, (type(self), self._path, self._evictor, self._clock)
 
     def __repr__(self) -> str:
         return f"SharedCache({str(self._path)!r})"
+
+
+def _unpickle(kind: type[SharedCache], path: Path, evictor: bool, clock: Clock) -> SharedCache:
+    """A pool's worker gets a copy with each task, and nobody closes those."""
+    with working(), _unpickling:
+        cache = _unpickled.get((path, evictor))
+        if cache is None or cache not in _joined or cache._closed or cache._clock != clock:
+            cache = _unpickled[path, evictor] = kind(path, evictor=evictor, clock=clock)
+        return cache
 
 
 def _check_arguments(settings: object, evictor: bool, clock: Clock) -> None:
