@@ -110,6 +110,39 @@ def test_closing_under_working_threads_gives_them_a_typed_error(tmp_path):
         assert {type(future.exception()) for future in futures} == {ClosedError}
 
 
+@pytest.mark.parametrize("call", ["release", "close"])
+def test_a_finalizer_or_signal_handler_can_interrupt_a_commit(tmp_path, monkeypatch, call):
+    finish = writer.Writer.finish
+
+    def interrupted(self):
+        monkeypatch.undo()
+        sender.release("request") if call == "release" else sender.close()
+        finish(self)
+
+    with open_cache(tmp_path) as cache, open_cache(tmp_path) as sender:
+        put(sender, "a", lease="request")
+        monkeypatch.setattr(writer.Writer, "finish", interrupted)
+        assert put(sender, "b") == Reference(0, "b")
+        eventually(lambda: (cache.evict(), cache.statistics().leases) == (0, 0))
+
+
+def test_a_signal_handler_can_close_the_cache_under_a_get(tmp_path):
+    program = """
+        import signal
+        cache = SharedCache.temporary(small(chunk_bytes=4080), path, evictor=False)
+        reference = put(cache, "a", bytes(3 * MIB))
+        signal.signal(signal.SIGALRM, lambda *_: cache.close())
+        signal.setitimer(signal.ITIMER_REAL, 0.02)
+        try:
+            while True:
+                get(cache, reference)
+        except ClosedError:
+            print("closed")
+    """
+    assert output_of(program, tmp_path) == "closed"
+    assert list(tmp_path.iterdir()) == []
+
+
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_child_processes_use_the_handle_that_they_are_given(tmp_path, method):
     context = multiprocessing.get_context(method)

@@ -5,6 +5,8 @@ import os
 import tempfile
 import threading
 import time
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,7 +18,7 @@ from cachelaw_impl.shared.membership import Member, abandon_stores
 from cachelaw_impl.shared.owner import Candidate
 from cachelaw_impl.shared.settings import Settings
 from cachelaw_impl.shared.store import Clock
-from cachelaw_impl.shared.threads import others_paused, working
+from cachelaw_impl.shared.threads import is_working, others_paused, working
 from cachelaw_impl.shared.transaction import Transaction
 
 _joined: set["SharedCache"] = set()
@@ -120,6 +122,9 @@ class SharedCache:
 
     def release(self, lease: str) -> None:
         """End the leases that this user's commits took under that name, if any remain."""
+        if is_working():
+            _defer(lambda: self.release(lease))
+            return
         with working():
             self._user().release(lease)
 
@@ -149,6 +154,9 @@ class SharedCache:
 
     def close(self) -> None:
         """End this user's transactions. Its leases last the grace period, as if it had died."""
+        if is_working():
+            _defer(self.close)
+            return
         with others_paused():
             if self._closed:
                 return
@@ -174,6 +182,16 @@ class SharedCache:
 
     def __repr__(self) -> str:
         return f"SharedCache({str(self._path)!r})"
+
+
+def _defer(call: Callable[[], None]) -> None:
+    """Leave a call to another thread, which can wait for the one that this has interrupted."""
+
+    def run() -> None:
+        with suppress(ClosedError):
+            call()
+
+    threading.Thread(target=run, name="cachelaw-deferred", daemon=False).start()
 
 
 def _unpickle(kind: type[SharedCache], path: Path, evictor: bool, clock: Clock) -> SharedCache:

@@ -28,6 +28,11 @@ def working() -> "threading.RLock":
     return lock
 
 
+def is_working() -> bool:
+    """True in a signal handler or a finalizer that has interrupted this thread's work."""
+    return bool(working()._is_owned())  # type: ignore[attr-defined]
+
+
 @contextmanager
 def others_paused() -> Iterator[None]:
     """Wait until no other thread is working, and keep it so. The caller must not be working."""
