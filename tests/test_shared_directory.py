@@ -129,12 +129,34 @@ def test_what_is_not_a_private_cache_is_refused_and_left_alone(path, tmp_path, m
         open_cache(path)
 
 
+def test_an_empty_directory_like_dev_shm_is_not_taken_over(tmp_path):
+    tmp_path.chmod(0o1777)
+    with pytest.raises(OpenError, match="a new directory inside it"):
+        open_cache(tmp_path)
+    assert (tmp_path.stat().st_mode & 0o7777, list(tmp_path.iterdir())) == (0o1777, [])
+
+
+def test_a_path_need_not_be_utf_8(tmp_path):
+    with open_cache(tmp_path / os.fsdecode(b"\xff")) as cache:
+        assert put(cache, "a") == Reference(0, "a")
+
+
 def test_a_temporary_cache_goes_with_its_last_user(tmp_path):
     first = SharedCache.temporary(small(), tmp_path, evictor=False)
     with SharedCache(first.directory, evictor=False) as second:
         first.close()
         SharedCache.temporary(small(), tmp_path, evictor=False).close()
         assert list(tmp_path.iterdir()) == [second.directory]
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_an_interrupted_temporary_cache_leaves_nothing(tmp_path, monkeypatch):
+    def interrupt(*_arguments):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(os, "posix_fallocate", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        SharedCache.temporary(small(), tmp_path)
     assert list(tmp_path.iterdir()) == []
 
 

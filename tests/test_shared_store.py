@@ -380,6 +380,7 @@ def test_a_bad_argument_is_refused_before_anything_is_made(tmp_path):
         SharedCache(tmp_path, small(), clock=Clock())
     with pytest.raises(TypeError, match="nanoseconds"):
         SharedCache(tmp_path, small(), evictor=False, clock=time.monotonic)
-    with pytest.raises(TypeError, match="must be a Settings"):
-        SharedCache.temporary({}, tmp_path)
+    for wrong in ({}, None):
+        with pytest.raises(TypeError, match="must be a Settings"):
+            SharedCache.temporary(wrong, tmp_path)
     assert list(tmp_path.iterdir()) == []

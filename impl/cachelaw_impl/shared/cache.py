@@ -61,6 +61,8 @@ class SharedCache:
 
         Temporary caches in `parent` whose users have all been killed are removed first.
         """
+        if not isinstance(settings, Settings):
+            raise TypeError(f"settings must be a Settings, not {type(settings).__name__}")
         _check_arguments(settings, evictor, clock)
         try:
             with working():
@@ -69,7 +71,11 @@ class SharedCache:
         except OSError as error:
             raise OpenError(f"cannot create a cache in {parent}: {error.strerror}") from None
         cache = cls.__new__(cls)
-        cache._open(path, settings, evictor, clock, temporary=True)
+        try:
+            cache._open(path, settings, evictor, clock, temporary=True)
+        except BaseException:
+            directories.remove(path)
+            raise
         return cache
 
     def _open(

@@ -45,6 +45,8 @@ def prepare(path: Path, *, create: bool) -> None:
     if not (path / HEADER_FILE).exists():
         if not create:
             raise OpenError(f"there is no cache in {path}: it has no {HEADER_FILE}")
+        if status.st_mode & stat.S_ISVTX:  # To root, an empty /dev/shm would otherwise be fit.
+            raise OpenError(f"{path} is for all users; name a new directory inside it")
         if names:
             raise OpenError(f"{path} is neither a cache nor empty: it holds {min(names)!r}")
         path.chmod(0o700)

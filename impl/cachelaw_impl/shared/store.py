@@ -53,7 +53,7 @@ class Store:
         allocate(path / READERS_FILE, 64 * (MAX_SNAPSHOTS + 2))
         try:
             self.environment = lmdb.open(
-                str(path),
+                bytes(path),
                 map_size=self._file_bytes,
                 writemap=True,
                 sync=False,
