@@ -156,6 +156,7 @@ def test_a_get_fills_the_callers_buffer(cache, buffer_of):
         ({"into": np.zeros(400)[::2]}, ValueError, "contiguous"),
         ({"into": torch.zeros(400)[::2]}, ValueError, "contiguous"),
         ({"into": np.zeros(400, np.uint8)[1:]}, ValueError, "multiple of 16"),
+        ({"into": np.empty(80, object)}, TypeError, "array of objects"),
         ({"into": [0] * 80}, TypeError, "must be a buffer"),
         ({"into": bytearray(80), "device": "cpu"}, ValueError, "not both"),
     ],

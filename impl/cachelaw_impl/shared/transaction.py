@@ -205,6 +205,8 @@ def _target(into: Any, length: int) -> memoryview:
         view = memoryview(into)
     except TypeError:
         raise TypeError(f"`into` must be a buffer, not {type(into).__name__}") from None
+    if isinstance(into, np.ndarray) and into.dtype.hasobject:
+        raise TypeError("`into` must not be an array of objects")
     if view.readonly or not view.c_contiguous:
         raise ValueError("`into` must be writable and contiguous")
     if view.nbytes < length:
