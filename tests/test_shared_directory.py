@@ -7,6 +7,7 @@ import shutil
 import pytest
 
 from cachelaw_impl.shared import (
+    DamagedError,
     MismatchError,
     OpenError,
     Reference,
@@ -14,6 +15,7 @@ from cachelaw_impl.shared import (
     layout,
     membership,
 )
+from cachelaw_impl.shared.settings import PAGE_BYTES
 from caches.shared_helpers import MIB, Clock, get, keys, open_cache, put, small
 from support import cachelaw
 
@@ -187,3 +189,25 @@ def test_the_command_verifies(path, tmp_path):
     assert (damaged.returncode, "lacks a chunk" in damaged.stdout) == (1, True)
     absent = cachelaw("cache", "verify", "absent", cwd=tmp_path)
     assert (absent.returncode, "there is no cache" in absent.stderr) == (2, True)
+
+
+def test_a_blanked_page_is_a_typed_error_and_does_not_crash_the_command(tmp_path):
+    path, names = tmp_path / "cache", [str(number) for number in range(300)]
+    with open_cache(path) as cache, cache.begin() as transaction:
+        for name in names:
+            transaction.offer(name, b"x")
+        transaction.commit()
+    address = layout.address_of(0, b"150")
+    with (path / "data.mdb").open("r+b") as file:
+        data = file.read()
+        for start in range(0, len(data), PAGE_BYTES):
+            if address + b"\x97" in data[start : start + PAGE_BYTES]:  # The key, then its record.
+                file.seek(start)
+                file.write(bytes(PAGE_BYTES))
+    with open_cache(path) as cache:
+        with pytest.raises(DamagedError):
+            get(cache, Reference(0, "150"))
+        with pytest.raises(DamagedError):
+            put(cache, "150")
+    damaged = cachelaw("cache", "verify", path, cwd=tmp_path)
+    assert (damaged.returncode, "damaged: " in damaged.stdout) == (1, True)

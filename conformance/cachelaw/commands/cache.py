@@ -2,7 +2,9 @@
 
 import dataclasses
 import json
+import multiprocessing
 from collections.abc import Iterator
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -42,13 +44,15 @@ def stats(directory: Path, json_file: Path | None) -> None:
 @click.pass_context
 def verify(context: click.Context, directory: Path) -> None:
     """Check the items, chunks, order, leases and totals. Exit status 1 means damage."""
-    with _opened(directory) as opened:
-        problems = opened.verify()
-        if opened.discarded:
-            problems.append(f"it had to be discarded: {opened.discarded}")
-        if not problems:
-            terminal.say(f"intact: {opened.statistics().items:,} live items", "green")
-            return
+    # In a child, because LMDB ends the process when it meets certain kinds of damaged page.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as child:
+        try:
+            problems, items = child.submit(_examine, directory).result()
+        except BrokenExecutor:
+            problems, items = ["reading the data file crashed LMDB; remove the directory"], 0
+    if not problems:
+        terminal.say(f"intact: {items:,} live items", "green")
+        return
     for problem in problems:
         terminal.say(f"damaged: {problem}", "red")
     context.exit(1)
@@ -61,6 +65,15 @@ def reset(directory: Path) -> None:
     with _opened(directory) as opened:
         generation = opened.reset()
         terminal.say(f"generation {generation}: {opened.statistics().items:,} leased items remain")
+
+
+def _examine(directory: Path) -> tuple[list[str], int]:
+    """The problems, and if there are none the count of live items."""
+    with _opened(directory) as opened:
+        problems = opened.verify()
+        if opened.discarded:
+            problems.append(f"it had to be discarded: {opened.discarded}")
+        return problems, 0 if problems else opened.statistics().items
 
 
 @contextmanager

@@ -1,10 +1,12 @@
 """Reading: the cache as it was at one moment."""
 
 from collections import Counter
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import Callable, Iterator
+from functools import cached_property, wraps
+from typing import ParamSpec, TypeVar
 
 import lmdb
+import msgspec
 
 from cachelaw_impl.shared import layout
 from cachelaw_impl.shared.control import GENERATION, RELEASES, Control
@@ -13,11 +15,27 @@ from cachelaw_impl.shared.layout import Record, Totals
 
 _NOTHING = memoryview(b"")
 _BAD_CHUNK = "a stored item lacks a chunk, or has one of the wrong length"
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
+
+
+def reporting_damage(call: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """Raise DamagedError for what LMDB and msgspec raise at a page that makes no sense."""
+
+    @wraps(call)
+    def reporting(*arguments: _Arguments.args, **options: _Arguments.kwargs) -> _Result:
+        try:
+            return call(*arguments, **options)
+        except (lmdb.CorruptedError, lmdb.PageNotFoundError, msgspec.DecodeError) as error:
+            raise DamagedError(f"the data file is damaged: {error}") from error
+
+    return reporting
 
 
 class Snapshot:
     """Keep LMDB's transaction out of local variables: see `Store.abandon`."""
 
+    @reporting_damage
     def __init__(self, environment: lmdb.Environment, control: Control) -> None:
         self._lmdb: lmdb.Transaction[memoryview] | None = None
         self._ending = "the transaction has ended"
@@ -53,6 +71,7 @@ class Snapshot:
         """In a forked child, where to abort would be to end the parent's snapshot."""
         self._lmdb, self._ending = None, "the transaction belongs to the parent of this process"
 
+    @reporting_damage
     def find(self, address: bytes) -> Record | None:
         """The record of a live item."""
         stored = self.tree.get(address)
@@ -69,6 +88,7 @@ class Snapshot:
                 yield key, cursor.value()
                 more = cursor.next()
 
+    @reporting_damage
     def totals(self) -> Totals:
         """As they will be once a write has caught up with the resets and releases."""
         totals = layout.decode_totals(self.tree.get(layout.TOTALS, b""))
@@ -92,6 +112,7 @@ class Snapshot:
             raise DamagedError(_BAD_CHUNK)
         return chunks
 
+    @reporting_damage
     def copy_part(self, record: Record, part: int, target: memoryview) -> None:
         """Fill `target`, which has the length of that part."""
         if not (length := len(target)):
@@ -115,6 +136,7 @@ class Snapshot:
                     return
         raise DamagedError(_BAD_CHUNK)
 
+    @reporting_damage
     def part(self, record: Record, part: int) -> bytes:
         index, skip = divmod(sum(record.parts[:part]), record.chunk_bytes)
         length = record.parts[part]

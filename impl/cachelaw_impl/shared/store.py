@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import TypeVar
 
 import lmdb
-import msgspec
 
 from cachelaw_impl.shared import layout
 from cachelaw_impl.shared.control import (
@@ -25,7 +24,7 @@ from cachelaw_impl.shared.control import (
 from cachelaw_impl.shared.errors import BusyError, DamagedError
 from cachelaw_impl.shared.layout import LeaseId, Totals
 from cachelaw_impl.shared.settings import PAGE_BYTES, PAGE_HEADER_BYTES, Settings, reserve_bytes
-from cachelaw_impl.shared.snapshot import Snapshot
+from cachelaw_impl.shared.snapshot import Snapshot, reporting_damage
 from cachelaw_impl.shared.writer import Entry, NewLease, Writer
 
 MAX_SNAPSHOTS = 4096
@@ -80,7 +79,7 @@ class Store:
     def _recognize(self) -> None:
         try:
             identity = self.totals().identity
-        except (lmdb.Error, msgspec.DecodeError) as error:
+        except lmdb.Error as error:
             raise DamagedError(f"{DATA_FILE} cannot be read: {error}") from None
         if identity != self.control.words[IDENTITY]:
             raise DamagedError(f"{DATA_FILE} belongs to another cache")
@@ -122,6 +121,7 @@ class Store:
         kept = self.write(clock, decide, lambda w: decide(w, PAGE_BYTES - PAGE_HEADER_BYTES))
         return kept or [False] * len(entries)
 
+    @reporting_damage
     def release(self, take_leases: Callable[[], list[LeaseId]]) -> None:
         with self.environment.begin(write=True) as tree:
             for lease in take_leases():
@@ -152,6 +152,7 @@ class Store:
         """Make a write that changes nothing, but takes pages as any does. False if refused."""
         return bool(self.write(clock, _rewrite_totals))
 
+    @reporting_damage
     def _attempt(self, clock: Clock, work: Work[Result]) -> Result | None:
         words, tree = self.control.words, self.environment.begin(write=True)
         started = time.perf_counter()
