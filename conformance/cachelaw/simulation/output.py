@@ -95,7 +95,8 @@ def write_plot(
     if len(capacities) <= 10:
         axes.set_xticks(capacities)
         axes.minorticks_off()
-    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    short = EngFormatter(sep="")
+    axes.xaxis.set_major_formatter(lambda value, _place: short(float(f"{value:.3g}")))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.set(xlabel=x_label, ylabel="hit ratio", ylim=(0, None))
     axes.set_title(title.encode(errors="replace").decode(), parse_math=False)
