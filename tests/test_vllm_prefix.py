@@ -55,10 +55,10 @@ def test_counting_objects_tells_releases_apart(tmp_path, release, objects):
 
 
 @pytest.mark.parametrize(
-    ("release", "wrong"), [("0.15.1", 9), ("0.18.1", 8), ("0.30.0", 4), ("0.35.0", 0)]
+    ("release", "wrong"), [("0.15.1", 9), ("0.18.1", 9), ("0.30.0", 4), ("0.35.0", 0)]
 )
 def test_the_findings_show_without_cachelaw(release, wrong):
-    script = ROOT / "examples" / "findings" / "vllm_prefix_keys.py"
+    script = ROOT / "examples" / "findings" / "vllm_prefix.py"
     done = subprocess.run(
         [*program("vllm", release, "python"), script], capture_output=True, text=True
     )

@@ -74,7 +74,10 @@ def prefix(
             "prefix cache": {run.blocks: run.hit_tokens / total for run in runs},
             CEILING: {run.blocks: ceiling.hit_tokens / total for run in runs},
         }
-        title, unit = f"{trace.name}, {runs[0].requests:,} requests", f"blocks of {block_size} tokens"
+        title, unit = (
+            f"{trace.name}, {runs[0].requests:,} requests",
+            f"blocks of {block_size} tokens",
+        )
         output.write_plot(plot_path, title, unit, curves, CEILING)
 
 

@@ -1,7 +1,7 @@
 """The faults in vLLM's prefix cache, on vLLM's own classes and without cachelaw.
 
 Run it with any release from 0.11.0 on. Each case computes one request, looks up a second, and
-prints how many tokens hit against how many should. The last drops a request with the collector off.
+prints how many tokens hit against how many should. The last two look for leaks.
 """
 
 import gc
@@ -137,3 +137,15 @@ case(
 gc.disable()
 lingers = weakref.ref(request("1", text))() is not None
 print("WRONG" if lingers else "ok   ", "a dropped request:", "lives on" if lingers else "is freed")
+
+# The scheduler drains this list only for a model that needs new blocks zeroed, which full attention
+# does not.
+manager = new_manager()
+for number in range(1000):
+    served = request(str(number), [number] * BLOCK)
+    manager.allocate_slots(served, BLOCK)
+    manager.free(served)
+kept = 0
+if not getattr(manager.kv_cache_config, "needs_kv_cache_zeroing", True):
+    kept = len(manager.take_new_block_ids())
+print("WRONG" if kept else "ok   ", f"1,000 finished requests: {kept} block ids are kept")
