@@ -40,16 +40,20 @@ def full(engine_class, num_blocks):
     return engine
 
 
-def timed(new_engine, work):
-    """The least CPU time, and the results. The collector is on, but spared the imported modules."""
-    times = []
+def timed(work, *engines):
+    """Each engine's least CPU time, and its results. They take turns, so that a slow spell of the
+    machine falls on all alike. The collector is on, but spared the imported modules."""
+    best = [(float("inf"), None)] * len(engines)
     for _ in range(REPEATS):
-        engine = new_engine()
-        gc.collect()
-        started = time.process_time()
-        results = work(engine)
-        times.append(time.process_time() - started)
-    return min(times), [(hit, np.asarray(table, np.int32).tobytes()) for hit, table in results]
+        for index, new_engine in enumerate(engines):
+            engine = new_engine()
+            gc.collect()
+            started = time.process_time()
+            results = work(engine)
+            seconds = min(time.process_time() - started, best[index][0])
+            best[index] = seconds, [(h, np.asarray(t, np.int32).tobytes()) for h, t in results]
+            del engine, results
+    return best
 
 
 def row(title, target, ours, theirs, count, unit):
@@ -65,11 +69,13 @@ def trace_rows(trace, count, sglang):
         prompts = list(islice(read_prompts(file), count))
     count, work = len(prompts), partial(replay, prompts=prompts)
     for blocks in (65_535, 1_048_575, 262_143):
-        ours, theirs = timed(partial(Ours, blocks), work), timed(partial(Vllm, blocks), work)
+        with_xxhash = [partial(Vllm, blocks, "xxhash")] if blocks == 262_143 else []
+        ours, theirs, *fastest = timed(
+            work, partial(Ours, blocks), partial(Vllm, blocks), *with_xxhash
+        )
         title = f"Trace, {blocks:,} blocks, {sum(hit for hit, _ in ours[1]):,} tokens hit"
         yield row(title, "25", ours, theirs, count, "request")
-    theirs = timed(partial(Vllm, blocks, "xxhash"), work)
-    yield row("The same, vLLM with xxhash", "", ours, theirs, count, "request")
+    yield row("The same, vLLM with xxhash", "", ours, *fastest, count, "request")
     if sglang:
         script = Path(__file__).with_name("prefix_sglang.py")
         command = [sglang, script, trace, str(count), str(blocks)]
@@ -80,25 +86,24 @@ def trace_rows(trace, count, sglang):
     lists = [prompt.tolist() for prompt in prompts[: count // 3]]
     work = partial(replay, prompts=lists)
     gc.freeze()
-    ours, theirs = timed(partial(Ours, blocks), work), timed(partial(Vllm, blocks), work)
+    ours, theirs = timed(work, partial(Ours, blocks), partial(Vllm, blocks))
     yield row("Its first third, both given lists", "", ours, theirs, len(lists), "request")
 
 
 def synthetic_rows():
-    def on_full_pool(engine_class, work):
-        return timed(partial(full, engine_class, 40_000), work)
+    def on_full_pools(work, *classes):
+        return timed(work, *(partial(full, each, 40_000) for each in classes))
 
     work = partial(generate, prompts=tokens(256, 48), steps=tokens(2000, 256))
-    theirs, title = on_full_pool(Vllm, work), "256 requests, 48 in and 2,000 out"
-    yield row(f"{title}, a call a token", "15", on_full_pool(Ours, work), theirs, 512_000, "token")
-    ours = on_full_pool(OursBatched, work)
-    yield row("The same, one batched call a step", "40", ours, theirs, 512_000, "token")
+    singly, batched, theirs = on_full_pools(work, Ours, OursBatched, Vllm)
+    title = "256 requests, 48 in and 2,000 out, a call a token"
+    yield row(title, "15", singly, theirs, 512_000, "token")
+    yield row("The same, one batched call a step", "40", batched, theirs, 512_000, "token")
     work = partial(generate, prompts=tokens(256, 2000), steps=tokens(48, 256))
-    ours, theirs = on_full_pool(Ours, work), on_full_pool(Vllm, work)
-    yield row("256 requests, 2,000 in and 48 out", "15", ours, theirs, 256, "request")
+    title = "256 requests, 2,000 in and 48 out"
+    yield row(title, "15", *on_full_pools(work, Ours, Vllm), 256, "request")
     work = partial(replay, prompts=list(tokens(5000, 64)))
-    ours, theirs = on_full_pool(Ours, work), on_full_pool(Vllm, work)
-    yield row("64-token prompts", "3", ours, theirs, 5000, "request")
+    yield row("64-token prompts", "3", *on_full_pools(work, Ours, Vllm), 5000, "request")
 
 
 def memory_rows():
