@@ -58,8 +58,9 @@ def prefix(
     with open_trace(trace) as file, output.progress(f"replaying {file.name}") as bars:
         task = bars.add_task(file.name, total=requests or file.total_bytes)
         for count, prompt in enumerate(islice(read_prompts(file), requests), 1):
-            for each in (*replays, ceiling):
-                each.feed(prompt)
+            ceiling.feed(prompt)
+            for replay in replays:
+                replay.feed(prompt)
             bars.update(task, completed=count if requests else file.bytes_read)
     if not (total := runs[0].prompt_tokens):
         raise InputError(f"{file.name} is empty")
