@@ -15,6 +15,7 @@ from cachelaw_spec.keys import Item, Traits, content_bytes
 from cachelaw_spec.keys.operations import CHANNELS, WIDTHS, Layout, Mode
 
 BYTES = (0, 0, 1, 60, 255, 255)
+MODES: tuple[Mode, ...] = ("P", *get_args(Mode))  # A palette gives most to get wrong.
 PALETTES = ((255, 0, 0, 0, 0, 255), (0, 0, 255, 255, 0, 0), (255, 0, 0, 0, 255, 0))
 RATES = (8000, 16000, 16001)
 FRAMES = ((0, 1), (1, 0), (0, 2), (1, 12), (11, 2))
@@ -28,7 +29,7 @@ def fresh(draw: DrawFn, plan: Plan, traits: Traits) -> Item:
     shapes = {"image": (height, width, 3), "audio": (height * width,), "video": (2, 1, width, 3)}
     item = Item(shapes[modality], modality=modality, dtype=pick(draw, traits.dtypes))
     if modality == "image" and has("mode"):
-        mode = pick(draw, ("P", *get_args(Mode)))
+        mode = pick(draw, MODES)
         item = Item((height, width, *CHANNELS[mode]), mode=mode, palette=_palette(draw, mode))
     size = len(content_bytes(item))
     count = min(size, 6)

@@ -11,6 +11,7 @@ from cachelaw_oracle.generator import one_in, pick
 
 NAMES = ("a", "ab", "b", "c", "0", "1")
 LEAVES = (0, 1, 2, 0.0, 0.5, 1.0, True, False, None, "", "a", "bc", "1")
+EMPTY: tuple[Any, ...] = (None, [], {}, "")
 
 
 def fresh(draw: DrawFn, depth: int = 0) -> dict[str, Any]:
@@ -60,7 +61,7 @@ def _changes(value: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _mapping_changes(value: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-    for empty in (None, [], {}, ""):
+    for empty in EMPTY:
         yield "add", {**value, "d": empty}
     yield "swap", dict(zip(value, reversed(value.values()), strict=True))
     for name, inner in value.items():
