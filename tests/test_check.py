@@ -10,34 +10,34 @@ from dataclasses import replace
 
 import pytest
 
+import support
 from cachelaw.report import Report, SubjectRun
 from cachelaw.wire.client import LoadedSubject
 from cachelaw_oracle import Finding, History, Tally, profile_subject, search
 from cachelaw_spec import Violation, contracts
 from caches.toy import adapter_for
 from caches.wrong_prefix import LoraKeyedByName
-from support import ROOT, cachelaw, check, subject_of, unruly
+from inline import brief, cachelaw, check
+from support import ROOT, subject_of, unruly
 
 
 def test_ours_passes_without_torch_and_leaves_nothing_behind(tmp_path, monkeypatch):
     (tmp_path / "hidden").mkdir()
     (tmp_path / "hidden" / "torch.py").write_text("raise SystemExit('torch was imported')")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "hidden"), prepend=":")
-    done = check("--contract", "prefix", cwd=tmp_path)
+    done = support.check(cwd=tmp_path, program=brief(1))
     assert done.returncode == 0
     assert (done.report["format"], done.report["seed"]) == (1, 0)
-    sound = done.results["prefix.hit-is-sound"]
-    assert sound["exercised"] > 100
-    assert (sound["engine"], sound["subject"]) == ("reference", "full-attention")
-    assert {result["verdict"] for result in done.report["results"]} == {"pass"}
-    assert "duty of the caller: Run the forward pass" in done.stdout
+    assert {result["engine"] for result in done.report["results"]} == {"reference"}
+    assert {result["contract"] for result in done.report["results"]} == set(contracts())
+    assert re.search(r"policy +s3-fifo +\d+ +[\d,]+ +\d+ pass", done.stdout)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["hidden", "report.json"]
 
 
 def test_the_example_adapter_is_short_and_passes(tmp_path):
     path = ROOT / "examples" / "prefix_adapter.py"
     assert len(path.read_text().splitlines()) < 60
-    done = check(f"{path}:adapter", cwd=tmp_path)
+    done = check(f"{path}:adapter", cwd=tmp_path, histories=50)
     assert done.returncode == 0
     unsupported = {law for law, result in done.results.items() if result["verdict"] != "pass"}
     needing_more = {
@@ -48,6 +48,7 @@ def test_the_example_adapter_is_short_and_passes(tmp_path):
 
 def test_two_faults_are_two_short_findings_with_a_command_that_replays(tmp_path):
     done = check(unruly("two_faults"), "--save", "my findings", cwd=tmp_path)
+    assert "duty of the caller: Run the forward pass" in done.stdout
     assert done.returncode == 1
     law = "prefix.hit-is-sound"
     assert set(done.findings) == {(law, "differs in lora"), (law, "differs in media position")}
@@ -81,7 +82,7 @@ def test_an_alias_is_reported_beside_the_faults_of_its_two_parts():
 
 
 def test_a_closed_pipe_changes_neither_the_report_nor_the_status(tmp_path):
-    command = [sys.executable, "-m", "cachelaw", "check", unruly("lru"), "--effort", "quick"]
+    command = [*brief(2), "check", unruly("lru"), "--effort", "quick"]
     with subprocess.Popen(
         [*command, "--json", "r.json"], cwd=tmp_path, stdout=subprocess.PIPE
     ) as run:
@@ -92,14 +93,38 @@ def test_a_closed_pipe_changes_neither_the_report_nor_the_status(tmp_path):
 def test_a_seed_repeats_a_run_in_a_child_or_in_process(tmp_path, monkeypatch):
     def report(*flags):
         monkeypatch.setenv("PYTHONHASHSEED", str(len(flags)))
-        return check(unruly("lora_fault"), "--seed", *flags, cwd=tmp_path).report["results"]
+        done = support.check(unruly("lru"), "--seed", *flags, cwd=tmp_path, program=brief(5))
+        return done.report["results"]
 
     assert report("1") == report("1", "--in-process") != report("2")
 
 
+def test_any_number_of_jobs_gives_the_same_output_from_one_load(tmp_path):
+    (tmp_path / "counted.py").write_text(
+        f"import sys; sys.path.append({str(ROOT / 'tests')!r}); from caches.unruly import several\n"
+        "open('loads', 'a').write('x')"
+    )
+    one, three = (check("counted.py:several", "-j", n, cwd=tmp_path, histories=8) for n in (1, 3))
+    assert vars(one) == vars(three)
+    assert (tmp_path / "loads").read_text() == "xx"
+    assert [each["subject"] for each in three.report["subjects"]][:3] == [
+        "lru",
+        "raises",
+        "raises too",
+    ]
+    assert "FAIL policy.calls-succeed: remove raised KeyError, as above" in three.stdout
+    assert "policy.capacity-holds" not in three.stdout
+    assert "cannot drive toy 1.0, policy, changed" in three.stderr
+
+
+def test_verbose_shows_every_law_of_every_subject(tmp_path):
+    done = check("cachetools", "--verbose", cwd=tmp_path, histories=1)
+    assert done.stdout.count("policy.capacity-holds") == len(done.report["subjects"]) > 1
+
+
 @pytest.mark.skipif(bool(importlib.util.find_spec("vllm")), reason="vLLM is installed")
 def test_an_engine_that_is_not_installed_does_not_stop_the_others(tmp_path):
-    done = check("vllm", unruly("fixed"), cwd=tmp_path)
+    done = check("vllm", unruly("fixed"), cwd=tmp_path, histories=10)
     assert done.returncode == 3
     assert f"error: cannot load vllm: it is not installed for {sys.executable}\n" in done.stderr
     assert done.results["prefix.hit-is-sound"]["verdict"] == "pass"
@@ -114,6 +139,8 @@ def test_an_engine_that_is_not_installed_does_not_stop_the_others(tmp_path):
         (["check", "--json", "."], 2, "it is a directory"),
         (["check", "--known", "absent.toml"], 2, "cannot read absent.toml"),
         (["check", "--json", "k.toml", "--known", "k.toml"], 2, "would overwrite the known"),
+        (["check", "--json", "r", "--junit", "r"], 2, "two reports would be written to r"),
+        (["check", "--jobs", "0"], 2, "not in the range"),
         (["check", "absent.py:adapter"], 3, "there is no file absent.py"),
         (["check", "cachetools", "--contract", "prefix"], 3, "no adapter for prefix"),
         (["laws", "prefix.hit-is-sond"], 2, "did you mean prefix.hit-is-sound?"),

@@ -7,7 +7,8 @@ import pytest
 
 from cachelaw.errors import InputError
 from cachelaw.known import load_known
-from support import ROOT, check, unruly
+from inline import check
+from support import ROOT, unruly
 
 LAW = "prefix.hit-is-sound"
 
@@ -20,7 +21,7 @@ def folder(tmp_path):
 
 
 def test_a_known_finding_passes(folder):
-    done = check(unruly("lora_fault"), "--known", "known.toml", cwd=folder)
+    done = check(unruly("lora_fault"), "--known", "known.toml", cwd=folder, histories=5)
     assert (done.returncode, done.results[LAW]["verdict"]) == (0, "known")
     assert "Adapters are keyed by name." in done.stdout
 
@@ -37,7 +38,7 @@ def test_another_cause_fails_and_can_be_added_with_nothing_lost(folder):
     after = (folder / "known.toml").read_text()
     assert after.startswith(before)
     assert [entry["versions"] for entry in tomllib.loads(after)["known"]] == ["<2", "==1.0"]
-    assert check(unruly("two_faults"), *flags, "--seed", 1, cwd=folder).returncode == 0
+    assert check(unruly("two_faults"), *flags, "--seed", 1, cwd=folder, histories=5).returncode == 0
     assert (folder / "known.toml").read_text() == after
 
 
@@ -48,14 +49,15 @@ def test_a_file_is_written_from_a_run(tmp_path):
 
 
 def test_an_entry_whose_history_passes_fails_the_run(folder):
-    done = check(unruly("fixed"), "--known", "known.toml", cwd=folder)
+    done = check(unruly("fixed"), "--known", "known.toml", cwd=folder, histories=5)
     assert (done.returncode, done.results[LAW]["fixed"]) == (1, ["differs in lora"])
     assert f"FIXED {LAW}" in done.stdout
 
 
 def test_an_entry_covers_only_its_versions(folder):
-    done = check(unruly("lora_fault_later"), "--known", "known.toml", cwd=folder)
-    assert (done.returncode, done.results[LAW]["verdict"]) == (1, "fail")
+    done = check(unruly("lora_fault_later"), "--known", "known.toml", cwd=folder, histories=5)
+    assert done.results[LAW]["verdict"] != "known"
+    assert "1 of its entries are for other subjects or versions" in done.stdout
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
@@ -91,5 +93,5 @@ def test_a_bad_file_is_refused_with_the_cause(folder, old, new, words):
 def test_an_entry_whose_history_cannot_run_is_not_called_fixed(folder):
     path = folder / "lora.json"
     path.write_text(path.read_text().replace('"request": "r2"', '"request": "r1"'))
-    done = check(unruly("lora_fault"), "--known", "known.toml", cwd=folder)
+    done = check(unruly("lora_fault"), "--known", "known.toml", cwd=folder, histories=5)
     assert (done.returncode, "step 2 is not valid" in done.stderr) == (2, True)

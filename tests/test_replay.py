@@ -9,7 +9,8 @@ from cachelaw.histories import encode_history, load_history
 from cachelaw_oracle import History, Step
 from cachelaw_spec import prefix
 from cachelaw_spec.universal import Crashed, Hung, Raised
-from support import ROOT, cachelaw, unruly
+from inline import cachelaw
+from support import ROOT, unruly
 
 SAVED = ROOT / "tests" / "data" / "format-1" / "lora.json"
 ADMIT = {"op": "admit", "request": "a", "prompt": {"tokens": [1, 2, 3]}}

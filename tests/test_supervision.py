@@ -1,6 +1,8 @@
 """An engine's hang, crash or exception is a finding. An adapter's fault is an error."""
 
 import os
+import re
+import shlex
 import signal
 import subprocess
 import sys
@@ -8,7 +10,8 @@ import time
 
 import pytest
 
-from support import cachelaw, check, unruly
+from inline import cachelaw, check
+from support import unruly
 
 
 def test_a_hang_is_a_finding_and_the_run_goes_on(tmp_path):
@@ -70,9 +73,22 @@ def test_an_engines_exception_is_a_finding_whatever_it_prints(tmp_path, flags):
 def test_an_adapters_fault_is_one_sentence_and_no_finding(tmp_path, name, words):
     done = check(unruly(name), cwd=tmp_path)
     assert done.returncode == 3
-    [error] = [line for line in done.stderr.splitlines() if not line.startswith("checking")]
+    [error] = [x for x in done.stderr.splitlines() if not x.startswith(("checking", " "))]
     assert words in error
     assert {result["verdict"] for result in done.report["results"]} <= {"error"}
+
+
+def test_an_error_in_mid_run_has_a_history_and_the_findings_before_it_are_shrunk(tmp_path):
+    done = check(unruly("errs_late"), cwd=tmp_path)
+    assert done.returncode == 1
+    assert len(done.findings["policy.follows-profile", "another choice"]["history"]["steps"]) <= 4
+    [subject] = done.report["subjects"]
+    assert "the adapter's `evict` failed with NameError" in subject["error"]
+    steps = subject["error_history"]["steps"]
+    assert [step["operation"]["op"] for step in steps] == ["access"] * 6 + ["evict"]
+    command = shlex.split(re.search(r"replay: .* -m cachelaw (.*)", done.stderr)[1])
+    replayed = cachelaw(*command, cwd=tmp_path)
+    assert (replayed.returncode, "NameError" in replayed.stderr) == (3, True)
 
 
 @pytest.mark.parametrize(
@@ -107,18 +123,19 @@ def is_running(pid):
 @pytest.mark.parametrize(
     ("ending", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -9)]
 )
-def test_no_process_outlives_the_command(tmp_path, ending, status):
+@pytest.mark.parametrize("jobs", [1, 2])
+def test_no_process_outlives_the_command(tmp_path, ending, status, jobs):
     command = [sys.executable, "-m", "cachelaw", "check", unruly("spins"), "--timeout", "100"]
     with subprocess.Popen(
-        command,
+        [*command, "--jobs", str(jobs)],
         cwd=tmp_path,
         env=os.environ | {"TMPDIR": str(tmp_path)},
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
-        wait_until((tmp_path / "pids").exists)
-        pids = (tmp_path / "pids").read_text().split()
+        wait_until(lambda: len(list(tmp_path.glob("pids *"))) == jobs)
+        pids = [pid for path in tmp_path.glob("pids *") for pid in path.name.split()[1:]]
         assert all(map(is_running, pids))
         process.send_signal(ending)
         assert process.wait() == status
     wait_until(lambda: not any(map(is_running, pids)))
-    assert status < 0 or [path.name for path in tmp_path.iterdir()] == ["pids"]
+    assert status < 0 or {path.name[:4] for path in tmp_path.iterdir()} == {"pids"}

@@ -6,6 +6,7 @@ import pkgutil
 import signal
 import sys
 import tempfile
+from functools import partial
 from typing import Any
 
 import click
@@ -61,5 +62,7 @@ def main(context: click.Context) -> None:
     for ending in (signal.SIGTERM, signal.SIGHUP):  # Unwind, so that the engine is stopped too.
         if signal.getsignal(ending) == signal.SIG_DFL:
             signal.signal(ending, _interrupt)
+            context.call_on_close(partial(signal.signal, ending, signal.SIG_DFL))
     # Hypothesis would otherwise leave a folder in the working directory.
     set_hypothesis_home_dir(context.with_resource(tempfile.TemporaryDirectory()))
+    context.call_on_close(partial(set_hypothesis_home_dir, None))

@@ -53,14 +53,20 @@ def _encode_step(step: Step) -> dict[str, Any]:
 
 
 def save_finding(folder: Path, finding: Finding, engine: str, version: str, subject: str) -> Path:
-    """Write a finding's history, a step to a line, under a name that no other history has."""
     law, cause = finding.identity
-    data = encode_history(finding.history, subject)
-    steps = ",\n".join(f"    {json.dumps(step)}" for step in data.pop("steps"))
-    data |= {"engine": engine, "version": version, "law": law, "cause": cause}
-    head = "".join(f"  {json.dumps(key)}: {json.dumps(value)},\n" for key, value in data.items())
+    notes = {"engine": engine, "version": version, "law": law, "cause": cause}
+    title = f"{engine} {law.partition('.')[2]} {cause}"
+    return save_history(folder, title, encode_history(finding.history, subject) | notes)
+
+
+def save_history(folder: Path, title: str, data: dict[str, Any]) -> Path:
+    """Write an encoded history, a step to a line, under a name that no other history has."""
+    steps = ",\n".join(f"    {json.dumps(step)}" for step in data["steps"])
+    head = "".join(
+        f"  {json.dumps(k)}: {json.dumps(v)},\n" for k, v in data.items() if k != "steps"
+    )
     text = f'{{\n{head}  "steps": [\n{steps}\n  ]\n}}\n'
-    words = re.sub(r"[^a-z0-9]+", "-", f"{engine} {law.partition('.')[2]} {cause}".lower())
+    words = re.sub(r"[^a-z0-9]+", "-", title.lower())
     path = folder / f"{words[:80].strip('-')}-{hashlib.sha256(text.encode()).hexdigest()[:6]}.json"
     write_text(path, text)
     return path
@@ -73,13 +79,18 @@ def load_history(path: Path) -> tuple[History, str | None]:
     if "results" in data:
         raise InputError(f"{path} is a report; each of its findings has a `history` to replay")
     try:
-        file = codec.decode(data, _HistoryFile)
-        if file.contract not in contracts():
-            raise ValueError(f"no contract {file.contract!r}; there are {', '.join(contracts())}")
-        if not 1 <= len(file.steps) <= MAX_STEPS:
-            raise ValueError(f"a history has from 1 to {MAX_STEPS} steps, not {len(file.steps)}")
+        return decode_history(data), data.get("subject")
     except ValueError as error:
         raise InputError(f"{path}: {error}") from None
+
+
+def decode_history(data: Any) -> History:
+    """Raises ValueError, naming the place, if the data is not a history."""
+    file = codec.decode(data, _HistoryFile)
+    if file.contract not in contracts():
+        raise ValueError(f"no contract {file.contract!r}; there are {', '.join(contracts())}")
+    if not 1 <= len(file.steps) <= MAX_STEPS:
+        raise ValueError(f"a history has from 1 to {MAX_STEPS} steps, not {len(file.steps)}")
     contract, place, steps = contracts()[file.contract], "config", []
     try:
         config: Any = codec.decode(file.config, contract.config)
@@ -87,8 +98,8 @@ def load_history(path: Path) -> tuple[History, str | None]:
             place = f"step {number}"
             steps.append(_decode_step(contract, step))
     except ValueError as error:
-        raise InputError(f"{path}, {place}: {error}") from None
-    return History(contract.name, config, tuple(steps)), file.subject
+        raise ValueError(f"{place}: {error}") from None
+    return History(contract.name, config, tuple(steps))
 
 
 def _decode_step(contract: Contract, step: _StepFile) -> Step:

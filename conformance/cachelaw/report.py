@@ -1,14 +1,16 @@
 """The results of a check, their JSON form and the exit status that follows from them."""
 
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from cachelaw import codec
 from cachelaw.files import FORMAT
 from cachelaw.histories import encode_history
 from cachelaw.known import Entry
 from cachelaw.wire.client import LoadedSubject
-from cachelaw_oracle import Finding, Tally
+from cachelaw_oracle import Finding, History, Tally
 from cachelaw_oracle.generator import Effort
 from cachelaw_oracle.history import Identity
 from cachelaw_spec import Law
@@ -25,6 +27,11 @@ class SubjectRun:
     fixed: list[Entry] = field(default_factory=list)
     """Those whose history no longer shows them."""
     error: str | None = None
+    error_history: History | None = None
+    """The shrunk operations that led to the error."""
+    replays: dict[Identity, str] = field(default_factory=dict)
+    """For each finding that has been saved, the command that replays it."""
+    error_replay: str | None = None
 
     @property
     def laws(self) -> tuple[Law, ...]:
@@ -41,19 +48,41 @@ class SubjectRun:
         found = (each for each in self.tally.findings.values() if each.violation.law == law)
         return sorted(found, key=lambda finding: (len(finding.history.steps), finding.identity))
 
+    def new_findings(self, law: Law) -> list[Finding]:
+        return [finding for finding in self.findings(law) if finding.identity not in self.known]
+
     def verdict(self, law: Law) -> Verdict:
-        findings = self.findings(law)
-        if any(finding.identity not in self.known for finding in findings):
-            return "fail"
-        if any(entry.law == law.name for entry in self.fixed):
+        if self.new_findings(law) or any(entry.law == law.name for entry in self.fixed):
             return "fail"
         if self.error:
             return "error"
-        if findings:
+        if self.findings(law):
             return "known"
         if not self.loaded.subject.supports(law):
             return "unsupported"
         return "pass" if self.tally.exercised[law.name] else "unexercised"
+
+    def absorb(self, other: "SubjectRun") -> None:
+        """Add the run of another seed. Of a finding that both have, the shorter history stays."""
+        tally = self.tally
+        tally.histories += other.tally.histories
+        tally.steps += other.tally.steps
+        tally.unrepeated += other.tally.unrepeated
+        tally.exercised.update(other.tally.exercised)
+        for identity, finding in other.tally.findings.items():
+            both = (tally.findings.get(identity, finding), finding)
+            tally.findings[identity] = min(
+                both, key=lambda f: (not f.repeats, len(f.history.steps))
+            )
+        self.known |= other.known
+        self.fixed += [entry for entry in other.fixed if entry not in self.fixed]
+        if not self.error:
+            self.error, self.error_history = other.error, other.error_history
+
+
+def count_verdicts(runs: Iterable[SubjectRun]) -> str:
+    counts = Counter(run.verdict(law) for run in runs for law in run.laws)
+    return ", ".join(f"{counts[each]} {each}" for each in get_args(Verdict) if counts[each])
 
 
 @dataclass
@@ -63,6 +92,8 @@ class Report:
     runs: list[SubjectRun] = field(default_factory=list)
     unloaded: dict[str, str] = field(default_factory=dict)
     """The engines that could not be loaded, with the reason."""
+    seeds: int = 1
+    """How many seeds were run, counting up from `seed`."""
 
     def laws_with(self, verdict: Verdict) -> list[Law]:
         return [law for run in self.runs for law in run.laws if run.verdict(law) == verdict]
@@ -84,6 +115,7 @@ class Report:
         return {
             "format": FORMAT,
             "seed": self.seed,
+            "seeds": self.seeds,
             "effort": self.effort,
             "results": [_result(run, law) for run in self.runs for law in run.laws],
             "subjects": [_subject(run) for run in self.runs],
@@ -109,6 +141,7 @@ def _subject(run: SubjectRun) -> dict[str, Any]:
         "steps": run.tally.steps,
         "unrepeated": run.tally.unrepeated,
         "error": run.error,
+        "error_history": run.error_history and encode_history(run.error_history, run.loaded.name),
     }
 
 

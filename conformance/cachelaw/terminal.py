@@ -1,21 +1,38 @@
 """What the terminal shows of a check. Text from engines and files is never read as markup."""
 
 import os
-import re
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import get_args
 
 from rich.console import Console, JustifyMethod
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.progress import (
+    BarColumn,
+    MofNCompleteColumn,
+    Progress,
+    TaskID,
+    TextColumn,
+    TimeElapsedColumn,
+)
 from rich.table import Table
 from rich.text import Text
 
-from cachelaw.notation import show_fields, show_observation, show_operation
-from cachelaw.report import Report, SubjectRun, Verdict
-from cachelaw_oracle import Finding, Step, Tally
+from cachelaw.notation import (
+    Line,
+    finding_lines,
+    printable,
+    show_fields,
+    step_lines,
+    violation_lines,
+)
+from cachelaw.outcomes import error_lines, known_lines
+from cachelaw.report import Report, SubjectRun, count_verdicts
+from cachelaw.wire.client import LoadedSubject
+from cachelaw_oracle import Step
+from cachelaw_oracle.history import Identity
 from cachelaw_spec import Violation
 
+_NUMBERS = ("exercised", "histories", "steps")
 _VERDICT_STYLES = {"pass": "green", "fail": "bold red", "error": "bold red"}
 
 
@@ -27,29 +44,47 @@ class _Console(Console):
 
 def say(text: str = "", style: str = "", *, stderr: bool = False) -> None:
     """Print one line unwrapped, so that a command can be copied, and with no control characters."""
-    plain = re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", lambda m: ascii(m[0])[1:-1], text)
-    _Console(stderr=stderr).print(Text(plain, style), soft_wrap=True)
+    _Console(stderr=stderr).print(Text(printable(text), style), soft_wrap=True)
 
 
 def show_table(headers: tuple[str, ...], rows: list[tuple[str | Text, ...]]) -> None:
     """The last column wraps. The others are never cut."""
     table, console = Table(box=None, pad_edge=False), _Console()
     for header in headers:
-        justify: JustifyMethod = "right" if header == "exercised" else "left"
+        justify: JustifyMethod = "right" if header in _NUMBERS else "left"
         table.add_column(header, justify=justify, no_wrap=header != headers[-1], overflow="fold")
     for row in rows:
-        table.add_row(*(cell if isinstance(cell, Text) else Text(cell) for cell in row))
+        table.add_row(*(cell if isinstance(cell, Text) else Text(printable(cell)) for cell in row))
     if not console.is_terminal:
         console.width = 200  # A log has no edge, and a row on one line can be searched for.
     console.print(table)
 
 
+def show_lines(lines: Iterable[Line], *, stderr: bool = False) -> None:
+    for line in lines:
+        say(*line, stderr=stderr)
+
+
+def show_step(number: int, step: Step) -> None:
+    show_lines(step_lines(number, step))
+
+
+def show_violation(violation: Violation) -> None:
+    show_lines(list(violation_lines(violation))[:2])
+
+
+def show_difference(violation: Violation) -> None:
+    show_lines(list(violation_lines(violation))[2:])
+
+
 @contextmanager
-def progress_bar(title: str, histories: int) -> Iterator[Callable[[Tally], None]]:
-    """A bar on a terminal, and one line in a log."""
+def progress_bars(
+    title: str, subjects: Sequence[LoadedSubject], goals: Sequence[int]
+) -> Iterator["_Bars"]:
+    """Bars on a terminal, and one line in a log."""
     console = _Console(stderr=True)
     if not console.is_terminal:
-        say(f"checking {title} with {histories:,} histories", stderr=True)
+        say(f"checking {title} with {sum(goals):,} histories", stderr=True)
     with Progress(
         TextColumn("{task.description}", markup=False),
         BarColumn(),
@@ -59,21 +94,56 @@ def progress_bar(title: str, histories: int) -> Iterator[Callable[[Tally], None]
         console=console,
         transient=True,
         disable=not console.is_terminal,
+        auto_refresh=False,  # Its thread could hold a lock when the process forks.
+        redirect_stdout=False,
+        redirect_stderr=False,
     ) as progress:
-        task = progress.add_task(title, total=histories, note="")
-
-        def update(tally: Tally) -> None:
-            note = f"{len(tally.findings)} found" if tally.findings else ""
-            shrinking = tally.findings and tally.histories == histories
-            progress.update(
-                task, completed=tally.histories, note="shrinking" if shrinking else note
-            )
-
-        yield update
+        yield _Bars(progress, subjects, goals)
 
 
-def show_run(run: SubjectRun, seed: int) -> None:
-    """The table of laws, under what the subject declared."""
+class _Bars:
+    """One for each subject that is running, under one that counts the subjects."""
+
+    def __init__(
+        self, progress: Progress, subjects: Sequence[LoadedSubject], goals: Sequence[int]
+    ) -> None:
+        self._progress, self._subjects, self._goals = progress, subjects, goals
+        self._all = progress.add_task("subjects", total=len(goals), visible=len(goals) > 1, note="")
+        self._tasks: dict[int, TaskID] = {}
+        self._drawn_at = 0.0
+
+    def update(self, index: int, histories: int, findings: int) -> None:
+        goal = self._goals[index]
+        if index not in self._tasks:
+            title = printable(str(self._subjects[index]))
+            self._tasks[index] = self._progress.add_task(title, total=goal, note="")
+        note = "" if not findings else "shrinking" if histories == goal else f"{findings} found"
+        self._progress.update(self._tasks[index], completed=histories, note=note)
+        if histories == goal or time.monotonic() > self._drawn_at + 0.2:
+            self._progress.refresh()
+            self._drawn_at = time.monotonic()
+
+    def finish(self, index: int) -> None:
+        if index in self._tasks:
+            self._progress.remove_task(self._tasks.pop(index))
+        self._progress.advance(self._all)
+
+
+def show_runs(runs: Sequence[SubjectRun], seed: int, *, verbose: bool = False) -> None:
+    """One engine's results: a table of laws for a lone subject, or else a row for each subject."""
+    if verbose or len(runs) == 1:
+        for run in (run for run in runs if not run.error or run.tally.findings):
+            _show_laws(run, seed)
+    elif runs:
+        _show_subjects(runs, seed)
+    told: set[Identity] = set()
+    for run in runs:
+        _show_news(run, told, named=len(runs) > 1)
+        if run.error:
+            show_lines(error_lines(run), stderr=True)
+
+
+def _show_laws(run: SubjectRun, seed: int) -> None:
     loaded, tally = run.loaded, run.tally
     say(f"{loaded}: {tally.histories:,} histories, {tally.steps:,} steps, seed {seed}", "bold")
     if traits := show_fields(loaded.subject.traits):
@@ -92,51 +162,58 @@ def show_run(run: SubjectRun, seed: int) -> None:
     if unsupported:
         say(f"unsupported: {', '.join(law.name for law in unsupported)}", "dim")
     say()
-    for entry in run.known.values():
-        say(f"KNOWN {entry.law}: {entry.cause}. {entry.reason} {entry.link}".rstrip(), "yellow")
-    for entry in run.fixed:
-        say(f"FIXED {entry.law}: {entry.cause}", "bold red")
-        say(f"  {entry.history} no longer shows it. Remove the entry, or narrow its versions.")
-    if tally.unrepeated:
-        say(f"{tally.unrepeated} hangs or crashes did not repeat, and are not counted.", "yellow")
-    if run.known or run.fixed or tally.unrepeated:
+
+
+def _show_subjects(runs: Sequence[SubjectRun], seed: int) -> None:
+    engines = dict.fromkeys(run.loaded.title for run in runs)
+    say(f"{', '.join(engines)}: {len(runs)} subjects, seed {seed}", "bold")
+    say()
+    rows: list[tuple[str | Text, ...]] = []
+    duties: dict[str, list[str]] = {}
+    for run in runs:
+        contract, name = run.loaded.subject.contract.name, run.loaded.name
+        laws = Text(count_verdicts([run]))
+        for verdict in ("pass", "fail", "error", "known", "unexercised"):
+            laws.highlight_regex(rf"\d+ {verdict}", _VERDICT_STYLES.get(verdict, "yellow"))
+        rows.append((contract, name, f"{run.tally.histories:,}", f"{run.tally.steps:,}", laws))
+        for duty in run.duties:
+            duties.setdefault(f"{duty} ({contract}", []).append(name)
+    show_table(("contract", "subject", "histories", "steps", "laws"), rows)
+    say("--verbose shows each law.", "dim")
+    say()
+    notes = [f"duty of the caller: {duty}: {', '.join(names)})" for duty, names in duties.items()]
+    for run in runs:
+        if missed := [law.name for law in run.laws if run.verdict(law) == "unexercised"]:
+            notes.append(f"unexercised on {run.loaded.name}: {', '.join(missed)}")
+    for note in notes:
+        say(note, "yellow")
+    if notes:
         say()
 
 
-def show_step(number: int, step: Step) -> None:
-    say(f"  {number:>2}. {show_operation(step.operation)}")
-    say(f"        -> {show_observation(step.observation)}", "dim")
-
-
-def show_violation(violation: Violation) -> None:
-    advisory = violation.law.level == "advisory"
-    headline = f"{'ADVICE' if advisory else 'FAIL'} {violation.law.name}: {violation.cause}"
-    say(headline, "yellow" if advisory else "bold red")
-    say(f"  {violation.law.claim}")
-
-
-def show_difference(violation: Violation) -> None:
-    say(f"  expected: {violation.expected}")
-    say(f"  observed: {violation.observed}")
-
-
-def show_finding(finding: Finding, replay_command: str) -> None:
-    show_violation(finding.violation)
-    say(f"  with {show_fields(finding.history.config)}")
-    for number, step in enumerate(finding.history.steps, 1):
-        show_step(number, step)
-    show_difference(finding.violation)
-    if not finding.repeats:
-        say("  A fresh engine did not repeat this: it depends on chance or on earlier caches.")
-    say(f"  replay: {replay_command}")
-    say()
+def _show_news(run: SubjectRun, told: set[Identity], *, named: bool) -> None:
+    """A finding that an earlier subject had too is not told in full again."""
+    lines = [line for law in run.laws for line in known_lines(run, law)]
+    if count := run.tally.unrepeated:
+        lines.append(
+            Line(f"{count} hangs or crashes did not repeat, and are not counted.", "yellow")
+        )
+    lines += [Line("")] if lines else []
+    for finding in (finding for law in run.laws for finding in run.new_findings(law)):
+        story = list(finding_lines(finding, run.replays.get(finding.identity)))
+        if finding.identity in told:
+            story = [Line(f"{story[0].text}, as above", story[0].style), story[-1]]
+        told.add(finding.identity)
+        lines += [*story, Line("")]
+    if lines and named:
+        say(f"{run.loaded}:", "bold")
+    show_lines(lines)
 
 
 def show_summary(report: Report) -> None:
     if untested := report.untested_safety_laws:
         names = ", ".join(dict.fromkeys(law.name for law in untested))
         say(f"No history put these safety laws to the test: {names}.", "yellow")
-    counts = [(len(report.laws_with(verdict)), verdict) for verdict in get_args(Verdict)]
     if report.runs:
-        summary = ", ".join(f"{count} {verdict}" for count, verdict in counts if count)
-        say(f"laws: {summary}", "bold red" if report.exit_status else "bold green")
+        style = "bold red" if report.exit_status else "bold green"
+        say(f"laws: {count_verdicts(report.runs)}", style)

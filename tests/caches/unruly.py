@@ -49,8 +49,7 @@ class CrashesOnce(ListLru):
 
 class Spins(ListLru):
     def access(self, op):
-        Path("pids.tmp").write_text(f"{os.getpid()} {os.getppid()}")
-        Path("pids.tmp").rename("pids")
+        Path(f"pids {os.getpid()} {os.getppid()}").touch()
         time.sleep(60)
 
 
@@ -63,6 +62,13 @@ class RaisesAndChatters(ListLru):
 class CallsAChangedApi(ListLru):
     def evict(self, op):
         return Engine().fail(gone=True)
+
+
+class IsFifoAndErrsLate(IsReallyFifo):
+    def evict(self, op):
+        if len(self.keys) == 6:
+            raise NameError("a slip in a rare branch")
+        return super().evict(op)
 
 
 class LacksACall(ListLru):
@@ -102,7 +108,8 @@ lru = wrong_policy.adapter_for(ListLru)
 hangs = wrong_policy.adapter_for(HangsOnRemoveAndIsFifo)
 crashes = wrong_policy.adapter_for(Crashes)
 crashes_once = wrong_policy.adapter_for(CrashesOnce)
-spins = wrong_policy.adapter_for(Spins)
+spins = [replace(wrong_policy.adapter_for(Spins), subject=name) for name in "ab"]
+errs_late = wrong_policy.adapter_for(IsFifoAndErrsLate)
 raises = wrong_policy.adapter_for(RaisesAndChatters)
 changed_api = wrong_policy.adapter_for(CallsAChangedApi)
 lacks_a_call = wrong_policy.adapter_for(LacksACall)
@@ -115,3 +122,13 @@ two_faults = toy.adapter_for(TwoFaults)
 lora_fault = toy.adapter_for(LoraFaultOnly)
 lora_fault_later = toy.adapter_for(LoraFaultOnly, version="2.0")
 fixed = toy.adapter_for(Fixed)
+several = [
+    replace(adapter, subject=name, engine="toy", version="1.0")
+    for name, adapter in {
+        "lru": lru,
+        "raises": raises,
+        "raises too": raises,
+        "changed": changed_api,
+        "fixed": fixed,
+    }.items()
+]

@@ -1,24 +1,24 @@
 """`cachelaw check`"""
 
-import json
-import os
-import shlex
-import shutil
 import sys
+from collections.abc import Callable, Iterator
+from contextlib import closing
 from pathlib import Path
 from typing import get_args
 
 import click
 
-from cachelaw import options, terminal
-from cachelaw.engines import check_name
+from cachelaw import options, parallel, terminal
 from cachelaw.errors import EngineError, InputError
-from cachelaw.files import check_writable, write_text
-from cachelaw.histories import save_finding
+from cachelaw.files import check_writable
 from cachelaw.known import Deviation, add_known, load_known
 from cachelaw.report import Report, SubjectRun
-from cachelaw.runner import check_subject
-from cachelaw.wire.client import DEFAULT_TIMEOUT_SECONDS, LoadedSubject, connect
+from cachelaw.reports import write_reports
+from cachelaw.runner import check_subject, peers
+from cachelaw.saving import replay_arguments, save_histories
+from cachelaw.wire.client import LoadedSubject, connect
+from cachelaw.wire.program import Program
+from cachelaw_oracle import Tally
 from cachelaw_oracle.generator import Effort, generator_for
 from cachelaw_spec import contracts
 
@@ -26,7 +26,8 @@ FILE = click.Path(path_type=Path)
 
 
 @click.command()
-@click.argument("engines", nargs=-1, metavar="[ENGINE]...")
+@click.argument("names", nargs=-1, metavar="[ENGINE]...")
+@options.programs
 @click.option(
     "--contract",
     "wanted",
@@ -42,9 +43,18 @@ FILE = click.Path(path_type=Path)
     show_default=True,
     help="Quick runs a tenth of the standard histories, and deep twenty times as many.",
 )
+@click.option(
+    "--jobs",
+    "-j",
+    type=click.IntRange(1),
+    metavar="N",
+    help="How many subjects are checked at once.  [default: the usable cores]",
+)
+@click.option("--verbose", "-v", is_flag=True, help="Show each subject's table of laws.")
 @click.option("--known", type=FILE, metavar="FILE", help="Accept the deviations in this TOML file.")
 @click.option("--write-known", type=FILE, metavar="FILE", help="Add the findings to such a file.")
 @click.option("--json", "json_path", type=FILE, metavar="FILE", help="Write the report as JSON.")
+@click.option("--junit", type=FILE, metavar="FILE", help="Write it as JUnit XML.")
 @click.option(
     "--save",
     type=FILE,
@@ -56,13 +66,17 @@ FILE = click.Path(path_type=Path)
 @options.timeout
 @options.in_process
 def check(
-    engines: tuple[str, ...],
+    names: tuple[str, ...],
+    programs: tuple[Program, ...],
     wanted: tuple[str, ...],
     seed: int,
     effort: Effort,
+    jobs: int | None,
+    verbose: bool,
     known: Path | None,
     write_known: Path | None,
     json_path: Path | None,
+    junit: Path | None,
     save: Path,
     timeout_seconds: float,
     in_process: bool,
@@ -72,40 +86,37 @@ def check(
     ENGINE is a bundled name (see `cachelaw doctor`), or your own adapter as `module:object` or
     `file.py:object`. The default is `reference`, cachelaw's own caches.
     """
-    engines = tuple(dict.fromkeys(engines or ["reference"]))
-    for engine in engines:
-        check_name(engine)
-    _check_outputs(json_path, known, write_known)
+    engines = options.engines(names, programs, in_process)
+    outputs = {"json": json_path, "junit": junit}
+    _check_outputs([path for path in outputs.values() if path], known, write_known)
     deviations = load_known(known) if known else []
+    jobs = 1 if in_process else jobs or parallel.usable_cores()
 
     report = Report(seed, effort)
     for engine in engines:
+        runs: dict[int, SubjectRun] = {}
         try:
             with connect(
                 engine, wanted, in_process=in_process, timeout_seconds=timeout_seconds
             ) as subjects:
-                for loaded in subjects:
-                    peers = sum(s.subject.contract is loaded.subject.contract for s in subjects)
-                    report.runs.append(_run(loaded, peers, report, deviations))
-                    _show(report.runs[-1], seed, save, _replay_arguments(engine, timeout_seconds))
+                for index, run in _check_engine(subjects, report, deviations, jobs):
+                    save_histories(run, save, replay_arguments(engine, timeout_seconds))
+                    runs[index] = run
         except EngineError as error:
-            report.unloaded[engine] = str(error)
+            report.unloaded[str(engine)] = str(error)
             terminal.say(f"error: cannot load {engine}: {error}", "red", stderr=True)
-    checked = {run.loaded.subject.contract.name for run in report.runs}
-    missed = " or ".join(sorted(set(wanted) - checked)) or ("" if checked else "any contract")
-    if missed and not report.unloaded:
-        report.unloaded |= dict.fromkeys(engines, f"no adapter for {missed}")
-        terminal.say(
-            f"error: no adapter for {missed} in {' or '.join(engines)}", "red", stderr=True
-        )
+        finally:  # An interrupted check still shows the subjects that it finished.
+            finished = [runs[index] for index in sorted(runs)]
+            report.runs += finished
+            terminal.show_runs(finished, seed, verbose=verbose)
+    _note_missing_contracts(report, list(map(str, engines)), wanted)
     if unused := sum(
         not any(each.covers(run.loaded) for run in report.runs) for each in deviations
     ):
         terminal.say(f"{known}: {unused} of its entries are for other subjects or versions.")
 
     terminal.show_summary(report)
-    if json_path:
-        write_text(json_path, json.dumps(report.to_json(), indent=1) + "\n")
+    write_reports(report, outputs)
     if write_known:
         found = [(run.loaded, each) for run in report.runs for each in run.tally.findings.values()]
         added = add_known(write_known, [pair for pair in found if pair[1].repeats])
@@ -113,48 +124,50 @@ def check(
     sys.exit(report.exit_status)
 
 
-def _check_outputs(json_path: Path | None, known: Path | None, write_known: Path | None) -> None:
+def _check_outputs(reports: list[Path], known: Path | None, write_known: Path | None) -> None:
     """Refuse before a long run what would go wrong after it."""
-    for path in filter(None, (json_path, write_known)):
+    for path in filter(None, (*reports, write_known)):
         check_writable(path)
-    if json_path and json_path.resolve() in [p.resolve() for p in (known, write_known) if p]:
-        raise InputError(f"the report would overwrite the known deviations in {json_path}")
+    for index, path in enumerate(reports):
+        if path.resolve() in [each.resolve() for each in (known, write_known) if each]:
+            raise InputError(f"the report would overwrite the known deviations in {path}")
+        if path.resolve() in [each.resolve() for each in reports[:index]]:
+            raise InputError(f"two reports would be written to {path}")
     if write_known and write_known.exists():
         load_known(write_known)
 
 
-def _replay_arguments(engine: str, timeout_seconds: float) -> list[str]:
-    usual = timeout_seconds == DEFAULT_TIMEOUT_SECONDS
-    return [engine] if usual else [engine, "--timeout", f"{timeout_seconds:g}"]
+def _check_engine(
+    subjects: list[LoadedSubject], report: Report, deviations: list[Deviation], jobs: int
+) -> Iterator[tuple[int, SubjectRun]]:
+    if not subjects:
+        return
+    goals, costs = [], []
+    for loaded in subjects:
+        generator = generator_for(loaded.subject.contract)
+        goals.append(generator.histories(report.effort, peers(loaded, subjects)))
+        costs.append(goals[-1] * generator.moves_per_history)
+
+    def check_one(index: int, watch: Callable[[Tally], None]) -> SubjectRun:
+        loaded, shared_by = subjects[index], peers(subjects[index], subjects)
+        return check_subject(loaded, report.seed, report.effort, deviations, watch, shared_by)
+
+    first, count = subjects[0], len(subjects)
+    title = str(first) if count == 1 else f"{count} subjects of {first.title}"
+    with (
+        terminal.progress_bars(title, subjects, goals) as bars,
+        closing(parallel.check_all(subjects, costs, check_one, bars.update, jobs)) as finished,
+    ):
+        for index, run in finished:
+            bars.finish(index)
+            yield index, run
 
 
-def _program() -> list[str]:
-    """How the user can start this same cachelaw again. A launcher script names itself."""
-    path = os.environ.get("CACHELAW_PROGRAM", sys.argv[0])
-    if path.endswith("__main__.py"):
-        return [sys.executable, "-m", "cachelaw"]
-    return ["cachelaw" if shutil.which("cachelaw") == path else path]
-
-
-def _run(
-    loaded: LoadedSubject, peers: int, report: Report, deviations: list[Deviation]
-) -> SubjectRun:
-    histories = generator_for(loaded.subject.contract).histories(report.effort, peers)
-    with terminal.progress_bar(str(loaded), histories) as show_progress:
-        return check_subject(loaded, report.seed, report.effort, deviations, show_progress, peers)
-
-
-def _show(run: SubjectRun, seed: int, folder: Path, replay_arguments: list[str]) -> None:
-    loaded = run.loaded
-    if not run.error or run.tally.findings:
-        terminal.show_run(run, seed)
-    for finding in (finding for law in run.laws for finding in run.findings(law)):
-        if finding.identity not in run.known:
-            try:
-                path = save_finding(folder, finding, loaded.engine, loaded.version, loaded.name)
-                command = shlex.join([*_program(), "replay", str(path), *replay_arguments])
-            except InputError as error:
-                command = f"not possible: {error}. Choose a folder with --save."
-            terminal.show_finding(finding, command)
-    if run.error:
-        terminal.say(f"error: cannot drive {loaded}: {run.error}", "red", stderr=True)
+def _note_missing_contracts(report: Report, engines: list[str], wanted: tuple[str, ...]) -> None:
+    checked = {run.loaded.subject.contract.name for run in report.runs}
+    missed = " or ".join(sorted(set(wanted) - checked)) or ("" if checked else "any contract")
+    if missed and not report.unloaded:
+        report.unloaded |= dict.fromkeys(engines, f"no adapter for {missed}")
+        terminal.say(
+            f"error: no adapter for {missed} in {' or '.join(engines)}", "red", stderr=True
+        )

@@ -8,11 +8,11 @@ from typing import Any
 import click
 
 from cachelaw import options, terminal
-from cachelaw.engines import check_name
 from cachelaw.errors import EngineError, InputError
 from cachelaw.histories import load_history
-from cachelaw.notation import show_fields, show_observation, show_operation
+from cachelaw.notation import show_fields, show_observation, show_operation, violation_lines
 from cachelaw.wire.client import LoadedSubject, connect
+from cachelaw.wire.program import Program
 from cachelaw_oracle import History, Step
 from cachelaw_oracle.checker import begin, replay_steps
 from cachelaw_spec import Violation
@@ -20,15 +20,23 @@ from cachelaw_spec import Violation
 
 @click.command()
 @click.argument("path", type=click.Path(path_type=Path), metavar="HISTORY")
-@click.argument("engine", default="reference")
+@click.argument("name", metavar="[ENGINE]", required=False)
+@options.programs
 @click.option("--subject", help="The subject to use, if not the one that the history names.")
 @options.timeout
 @options.in_process
 def replay(
-    path: Path, engine: str, subject: str | None, timeout_seconds: float, in_process: bool
+    path: Path,
+    name: str | None,
+    programs: tuple[Program, ...],
+    subject: str | None,
+    timeout_seconds: float,
+    in_process: bool,
 ) -> None:
     """Run one saved history, step by step, and judge the answers that ENGINE gives now."""
-    check_name(engine)
+    engine, *others = options.engines([name] if name else [], programs, in_process)
+    if others:
+        raise InputError("a history is replayed on one engine: name it or give one --exec")
     history, recorded_on = load_history(path)
     try:
         with connect(
@@ -81,5 +89,4 @@ def _show(
     if recorded.observation not in (None, observation):
         terminal.say(f"  recorded {show_observation(recorded.observation)}", "yellow")
     for violation in violations:
-        terminal.show_violation(violation)
-        terminal.show_difference(violation)
+        terminal.show_lines(violation_lines(violation))

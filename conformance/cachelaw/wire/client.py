@@ -3,20 +3,29 @@
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
 
 from cachelaw import codec
+from cachelaw.adapter import Adapter
+from cachelaw.engines import load_adapters
 from cachelaw.errors import EngineError
 from cachelaw.wire import messages
+from cachelaw.wire.program import Executed, Program, quote
 from cachelaw.wire.transport import LOAD_SECONDS, InProcess, Supervised, Transport
 from cachelaw_oracle import Subject
 from cachelaw_spec import Contract, contracts
 from cachelaw_spec.universal import Crashed, Hung, Raised
 
 DEFAULT_TIMEOUT_SECONDS = 10.0
+START_TIMEOUTS = 3
+"""How many times an operation's allowance a program gets to start, or to open a cache."""
+
+Engine = str | Program | tuple[Adapter, ...]
+"""A name to import, a program to run, or adapters that are already in this process."""
+
 _REPLIES: msgspec.json.Decoder[messages.Reply] = msgspec.json.Decoder(messages.Reply)
 
 
@@ -27,101 +36,137 @@ class LoadedSubject:
     name: str
     profile: str | None
     subject: Subject
+    transport: Transport = field(default_factory=lambda: InProcess(()), compare=False)
+
+    @property
+    def title(self) -> str:
+        return self.engine if self.version == "unknown" else f"{self.engine} {self.version}"
 
     def __str__(self) -> str:
-        version = "" if self.version == "unknown" else f" {self.version}"
-        return f"{self.engine}{version}, {self.subject.contract.name}, {self.name}"
+        return f"{self.title}, {self.subject.contract.name}, {self.name}"
+
+
+@dataclass(frozen=True)
+class _Link:
+    transport: Transport
+    step_seconds: float
+    start_seconds: float
+
+    def ask(self, call: messages.Call, seconds: float) -> Any:
+        """A reply that fits the call, or `Crashed` or `Hung`."""
+        line = self.transport.exchange(msgspec.json.encode(call), seconds)
+        if not isinstance(line, bytes):
+            return line
+        try:
+            reply = _REPLIES.decode(line)
+        except (ValueError, RecursionError) as error:
+            raise _bad_reply(call, line, str(error)) from None
+        if isinstance(reply, messages.Error):
+            raise EngineError(reply.message or "it replied with `error`, and no message")
+        if not isinstance(reply, messages.ANSWERS[type(call)]):
+            raise _bad_reply(call, line, f"it is `{messages.tag(type(reply))}`")
+        return reply
+
+    def insist(self, call: messages.Describe | messages.Open) -> Any:
+        """Outside an operation, a crash or a hang is no finding."""
+        reply, name = self.ask(call, self.start_seconds), messages.tag(type(call))
+        if isinstance(reply, Crashed) and isinstance(call, messages.Open):
+            reply = self.ask(call, self.start_seconds)  # The last cache may have died when dropped.
+        if isinstance(reply, Crashed):
+            raise EngineError(f"`{name}` got no reply: {reply.how}")
+        if isinstance(reply, Hung):
+            hint = isinstance(self.transport, Executed)
+            advice = "; flush standard output after each line, or raise --timeout" if hint else ""
+            raise EngineError(f"`{name}` got no reply in {self.start_seconds:g} s{advice}")
+        return reply
 
 
 @contextmanager
 def connect(
-    engine: str,
+    engine: Engine,
     wanted: Sequence[str] = (),
     *,
     in_process: bool = False,
     timeout_seconds: float = DEFAULT_TIMEOUT_SECONDS,
+    path: Sequence[str] = (),
 ) -> Iterator[list[LoadedSubject]]:
     """Load an engine, and yield its subjects for the wanted contracts, or for all."""
-    with closing((InProcess if in_process else Supervised)(engine, wanted)) as transport:
-        reply = _ask(transport, messages.Describe(), LOAD_SECONDS)
-        if not isinstance(reply, messages.Described):
-            raise _unexpected("describe", reply)
+    transport: Transport
+    start_seconds = max(LOAD_SECONDS, timeout_seconds)
+    if isinstance(engine, Program):
+        transport, start_seconds = Executed(engine), START_TIMEOUTS * timeout_seconds
+    elif isinstance(engine, tuple):
+        transport = InProcess(engine)
+    elif in_process:
+        transport = InProcess(load_adapters(engine, wanted))
+    else:
+        transport = Supervised(engine, wanted, path)
+    with closing(transport):
+        link = _Link(transport, timeout_seconds, start_seconds)
+        reply: messages.Described = link.insist(messages.Describe(messages.FORMAT))
         if reply.format != messages.FORMAT:
             raise EngineError(f"it speaks protocol {reply.format}, not {messages.FORMAT}")
-        yield [_subject(transport, each, timeout_seconds) for each in reply.subjects]
+        described = [each for each in reply.subjects if not wanted or each.contract in wanted]
+        if len({(each.contract, each.subject) for each in described}) < len(described):
+            raise EngineError("two of its subjects for one contract have the same name")
+        yield [_subject(each, link) for each in described]
 
 
-def _subject(
-    transport: Transport, described: messages.SubjectDescription, timeout_seconds: float
-) -> LoadedSubject:
-    contract = contracts()[described.contract]
+def recorded_subject(described: messages.SubjectDescription) -> LoadedSubject:
+    """A subject as a report describes it, with no engine behind it."""
+    return _subject(described, _Link(InProcess(()), 0, 0))
+
+
+def _subject(described: messages.SubjectDescription, link: _Link) -> LoadedSubject:
+    name, claimed = described.subject, described.profile
+    if not (contract := contracts().get(described.contract)):
+        raise EngineError(f"no contract {described.contract!r}; there are {', '.join(contracts())}")
+    if claimed is not None and claimed not in contract.profiles:
+        known = ", ".join(contract.profiles)
+        raise EngineError(f"no profile {claimed!r}; {contract.name} has {known}")
     try:
         traits: Any = codec.decode(described.traits, contract.traits)
     except ValueError as error:
-        raise EngineError(f"the traits of {described.subject!r} are wrong: {error}") from None
-    profile = contract.profiles[described.profile] if described.profile else None
-    driver = _WireDriver(transport, contract, described.subject, timeout_seconds)
-    subject = Subject(contract, traits, profile, driver)
+        raise EngineError(f"the traits of {name!r} are wrong: {error}") from None
+    profile = contract.profiles[claimed] if claimed else None
+    subject = Subject(contract, traits, profile, _WireDriver(link, contract, name))
     return LoadedSubject(
-        described.engine, described.version, described.subject, described.profile, subject
+        described.engine, described.version, name, claimed, subject, link.transport
     )
 
 
 class _WireDriver:
-    def __init__(self, transport: Transport, contract: Contract, name: str, seconds: float) -> None:
-        self._transport, self._contract, self._name = transport, contract, name
-        self._seconds = seconds
+    def __init__(self, link: _Link, contract: Contract, name: str) -> None:
+        self._link, self._contract, self._name = link, contract, name
         self._usual_seconds = 0.0
 
     def open(self, config: Any) -> None:
-        call = messages.Open(self._contract.name, self._name, codec.encode(config))
-        reply = _ask(self._transport, call, max(LOAD_SECONDS, self._seconds))
-        if isinstance(reply, Crashed):  # The last cache may have died only as it was dropped.
-            reply = _ask(self._transport, call, max(LOAD_SECONDS, self._seconds))
-        if not isinstance(reply, messages.Opened):
-            raise _unexpected("open", reply)
+        self._link.insist(messages.Open(self._contract.name, self._name, codec.encode(config)))
 
     def step(self, operation: Any, *, hurried: bool = False) -> Any:
-        call = messages.Step(codec.encode_operation(operation))
-        brief = min(self._seconds, max(0.02, 50 * self._usual_seconds))
+        call, seconds = messages.Step(codec.encode_operation(operation)), self._link.step_seconds
+        brief = min(seconds, max(0.02, 50 * self._usual_seconds))
         started = time.monotonic()
-        match reply := _ask(self._transport, call, brief if hurried else self._seconds):
-            case Crashed() | Hung():
-                return reply
-            case messages.Raised():
-                return Raised(reply.exception, reply.message, reply.where)
-            case messages.Observed():
-                self._usual_seconds += (time.monotonic() - started - self._usual_seconds) / 16
-                try:
-                    kind = self._contract.operations[type(operation)]
-                    return codec.decode(reply.observation, kind)
-                except ValueError as error:
-                    problem = f"the answer to `{call.operation['op']}` is malformed: {error}"
-                    raise EngineError(problem) from None
-        raise _unexpected(call.operation["op"], reply)
+        reply = self._link.ask(call, brief if hurried else seconds)
+        if isinstance(reply, Crashed | Hung):
+            return reply
+        if isinstance(reply, messages.Raised):
+            return Raised(reply.exception, reply.message, reply.where)
+        self._usual_seconds += (time.monotonic() - started - self._usual_seconds) / 16
+        try:
+            return codec.decode(reply.observation, self._contract.operations[type(operation)])
+        except (ValueError, RecursionError) as error:
+            problem = f"in its observation, {error}"
+            raise _bad_reply(call, msgspec.json.encode(reply), problem) from None
 
     def restart(self) -> None:
-        self._transport.restart()
+        self._link.transport.restart()
 
 
-def _ask(
-    transport: Transport, call: messages.Call, seconds: float
-) -> messages.Reply | Crashed | Hung:
-    line = transport.exchange(msgspec.json.encode(call), seconds)
-    if not isinstance(line, bytes):
-        return line
-    try:
-        return _REPLIES.decode(line)
-    except msgspec.DecodeError as error:
-        raise EngineError(f"the reply {line[:200]!r} breaks the protocol: {error}") from None
-
-
-def _unexpected(call: str, reply: messages.Reply | Crashed | Hung) -> EngineError:
-    match reply:
-        case messages.Error(message):
-            return EngineError(message)
-        case Crashed(how):
-            return EngineError(f"{how} during `{call}`")
-        case Hung():
-            return EngineError(f"`{call}` did not return")
-    return EngineError(f"`{call}` was answered with {reply}")
+def _bad_reply(call: messages.Call, line: bytes, problem: str) -> EngineError:
+    name = call.operation["op"] if isinstance(call, messages.Step) else messages.tag(type(call))
+    expected = " or ".join(f"`{messages.tag(kind)}`" for kind in messages.ANSWERS[type(call)])
+    return EngineError(
+        f"`{name}` was answered with {quote(line)}, "
+        f"where a valid {expected} reply was expected: {problem}"
+    )

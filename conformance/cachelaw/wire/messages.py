@@ -1,4 +1,7 @@
-"""The messages: one JSON object a line, and one reply to each call."""
+"""The messages: one JSON object a line, and one reply to each call.
+
+The JSON Schema and the reference page are written from these classes and their docstrings.
+"""
 
 from typing import Any
 
@@ -17,58 +20,87 @@ class _Reply(msgspec.Struct, tag_field="reply", tag=str.lower, forbid_unknown_fi
 
 
 class Describe(_Call):
-    """Answered by `Described`."""
+    """Ask which caches the program has."""
+
+    format: int
+    """The version of the protocol that the suite speaks."""
 
 
 class Open(_Call):
-    """Put a new, empty cache in place of the last one. Answered by `Opened`."""
+    """Put a new, empty cache in place of the last one."""
 
     contract: str
     subject: str
     config: dict[str, Any]
+    """The contract's `Config`."""
 
 
 class Step(_Call):
-    """Run an operation on the open cache. Answered by `Observed` or `Raised`."""
+    """Run an operation on the open cache."""
 
     operation: dict[str, Any]
+    """One of the contract's operations, named by its `op`."""
 
 
 class SubjectDescription(msgspec.Struct, forbid_unknown_fields=True):
+    """One cache in one configuration."""
+
     engine: str
+    """For reports and known deviations, as is the version."""
     version: str
     contract: str
     subject: str
+    """Tells apart the program's caches for one contract."""
     traits: dict[str, Any] = {}
+    """The contract's `Traits`. Those left out are at their defaults."""
     profile: str | None = None
+    """The profile whose exact choices the cache claims to make."""
 
 
 class Described(_Reply):
+    """The program's caches."""
+
     format: int
+    """The version of the protocol that the program speaks."""
     subjects: list[SubjectDescription]
 
 
 class Opened(_Reply):
-    pass
+    """The cache is ready."""
 
 
 class Observed(_Reply):
+    """The operation ran."""
+
     observation: dict[str, Any]
+    """The contract's answer to that operation."""
 
 
 class Raised(_Reply):
-    """The engine raised an exception. That is a finding."""
+    """The engine failed in an operation. That is a finding."""
 
     exception: str
+    """The kind of failure. It is part of the finding's cause, so keep it stable."""
     message: str = ""
     where: str = ""
 
 
 class Error(_Reply):
-    """The adapter is at fault, and the subject cannot be judged. It may answer any call."""
+    """The adapter is at fault, so the subject cannot be judged."""
 
     message: str
 
 
 Call = Describe | Open | Step
 Reply = Described | Opened | Observed | Raised | Error
+
+ANSWERS: dict[type, tuple[type, ...]] = {
+    Describe: (Described,),
+    Open: (Opened,),
+    Step: (Observed, Raised),
+}
+"""The replies that each call expects. `Error` may answer any."""
+
+
+def tag(message: type) -> str:
+    return message.__name__.lower()

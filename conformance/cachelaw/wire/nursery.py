@@ -1,8 +1,9 @@
 """The process that loads an engine once and forks a worker whenever a fresh one is needed.
 
-It takes orders on a control socket. An order that carries a socket forks a worker, which speaks
-the wire protocol there. One without kills the worker, and is answered with its exit status. The
-nursery never runs an operation, so it cannot hang, and it ends the worker when the suite is gone.
+It takes one-byte orders on a control socket. `WORK` carries a socket, and forks a worker that
+speaks the wire protocol there. The next order kills the worker, and is answered with its exit
+status. `BRANCH` forks another nursery, controlled by the socket that it carries. A nursery never
+runs an operation, so it cannot hang, and it ends its worker when the suite is gone.
 """
 
 import os
@@ -10,6 +11,7 @@ import signal
 import socket
 import sys
 import traceback
+from collections.abc import Callable
 from typing import NoReturn
 
 import msgspec
@@ -17,39 +19,58 @@ import msgspec
 from cachelaw.engines import load_adapters
 from cachelaw.errors import CachelawError
 from cachelaw.wire.server import Server
+from cachelaw.wire.transport import BRANCH
 
 
 def main(control_descriptor: str, engine: str, *contracts: str) -> None:
     control = socket.socket(fileno=int(control_descriptor))
     control.set_inheritable(False)
-
-    def report(value: object) -> None:
-        control.sendall(msgspec.json.encode(value) + b"\n")
-
     try:
         server = Server(load_adapters(engine, contracts))
     except CachelawError as error:
-        report(str(error))
+        _report(control, str(error))
         return
-    report(None)
-    while descriptors := socket.recv_fds(control, 1, 1)[1]:
+    _report(control, None)
+    _take_orders(server, control)
+
+
+def _take_orders(server: Server, control: socket.socket) -> None:
+    branches: list[int] = []
+    while True:
+        order, descriptors, *_ = socket.recv_fds(control, 1, 1)
+        if not descriptors:
+            return
         with socket.socket(fileno=descriptors[0]) as stream:
-            if (worker := os.fork()) == 0:
+            if (child := os.fork()) == 0:
                 control.close()
-                _work(server, stream)
+                _live(_take_orders if order == BRANCH else _work, server, stream)
+        if order == BRANCH:
+            branches = [each for each in (*branches, child) if not os.waitpid(each, os.WNOHANG)[0]]
+            continue
         try:
             ordered = control.recv(1)
         finally:
-            os.kill(worker, signal.SIGKILL)
-            status = os.waitstatus_to_exitcode(os.waitpid(worker, 0)[1])
+            os.kill(child, signal.SIGKILL)
+            status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
         if ordered:
-            report(status)
+            _report(control, status)
 
 
-def _work(server: Server, stream: socket.socket) -> NoReturn:
+def _report(control: socket.socket, value: object) -> None:
+    control.sendall(msgspec.json.encode(value) + b"\n")
+
+
+def _work(server: Server, stream: socket.socket) -> None:
+    for line in stream.makefile("rb"):
+        stream.sendall(server.answer(line) + b"\n")
+
+
+def _live(
+    job: Callable[[Server, socket.socket], None], server: Server, stream: socket.socket
+) -> NoReturn:
+    """A fork must never return into its parent's code."""
     try:
-        for line in stream.makefile("rb"):
-            stream.sendall(server.answer(line) + b"\n")
+        job(server, stream)
     except BaseException:
         traceback.print_exc()
         os._exit(1)

@@ -22,15 +22,10 @@ class Server:
         self._cache: object = None
 
     def answer(self, line: bytes) -> bytes:
-        reply: messages.Reply
-        match call := _CALLS.decode(line):
-            case messages.Describe():
-                subjects = [_describe(adapter) for adapter in self._adapters.values()]
-                reply = messages.Described(messages.FORMAT, subjects)
-            case messages.Open():
-                reply = self._open(call)
-            case messages.Step():
-                reply = self._step(call)
+        try:
+            reply = self._reply(_CALLS.decode(line))
+        except (ValueError, RecursionError) as error:
+            reply = messages.Error(_printable(f"the call is malformed: {error}"))
         return msgspec.json.encode(reply)
 
     def close(self) -> None:
@@ -39,7 +34,15 @@ class Server:
         if close := getattr(cache, "close", None):
             close()
 
+    def _reply(self, call: messages.Call) -> messages.Reply:
+        if isinstance(call, messages.Describe):
+            subjects = [_describe(adapter) for adapter in self._adapters.values()]
+            return messages.Described(messages.FORMAT, subjects)
+        return self._open(call) if isinstance(call, messages.Open) else self._step(call)
+
     def _open(self, call: messages.Open) -> messages.Reply:
+        if (call.contract, call.subject) not in self._adapters:
+            return messages.Error(f"there is no subject {call.subject!r} for {call.contract!r}")
         self._contract = contract = contracts()[call.contract]
         config: Any = codec.decode(call.config, contract.config)
         try:
@@ -54,7 +57,7 @@ class Server:
         return messages.Opened()
 
     def _step(self, call: messages.Step) -> messages.Reply:
-        if self._contract is None:
+        if self._contract is None or self._cache is None:
             return messages.Error("no cache is open")
         operation = codec.decode_operation(self._contract, call.operation)
         name, kind = call.operation["op"], self._contract.operations[type(operation)]

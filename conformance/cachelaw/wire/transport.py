@@ -7,19 +7,20 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from typing import Protocol
 
 import msgspec
 
-from cachelaw.engines import load_adapters
+from cachelaw.adapter import Adapter
 from cachelaw.errors import EngineError
 from cachelaw.wire.messages import MAX_LINE_BYTES
 from cachelaw.wire.server import Server
 from cachelaw_spec.universal import Crashed, Hung
 
 LOAD_SECONDS = 300.0
+WORK, BRANCH, KILL = b"w", b"b", b"k"
 
 
 class Transport(Protocol):
@@ -28,18 +29,24 @@ class Transport(Protocol):
 
     def restart(self) -> None: ...
 
+    def branch(self) -> AbstractContextManager[object]:
+        """In a fork of the suite, made after `restart`: get an engine that no other fork uses."""
+
     def close(self) -> None: ...
 
 
 class InProcess:
-    def __init__(self, engine: str, contracts: Sequence[str]) -> None:
-        self._server = Server(load_adapters(engine, contracts))
+    def __init__(self, adapters: Sequence[Adapter]) -> None:
+        self._server = Server(adapters)
 
     def exchange(self, line: bytes, seconds: float) -> bytes:
         return self._server.answer(line)
 
     def restart(self) -> None:
         """There is no other process to turn to."""
+
+    def branch(self) -> AbstractContextManager[object]:
+        return nullcontext()
 
     def close(self) -> None:
         self._server.close()
@@ -48,7 +55,9 @@ class InProcess:
 class Supervised:
     """See `nursery` for the other side."""
 
-    def __init__(self, engine: str, contracts: Sequence[str]) -> None:
+    def __init__(self, engine: str, contracts: Sequence[str], path: Sequence[str] = ()) -> None:
+        """`path` replaces the folders that the engine is imported from."""
+        imports = {"PYTHONPATH": os.pathsep.join(path)} if path else {}
         self._control, theirs = socket.socketpair()
         self._stream: socket.socket | None = None
         self._output = tempfile.TemporaryFile()  # noqa: SIM115 - closed by close()
@@ -64,7 +73,7 @@ class Supervised:
                 start_new_session=True,
                 # An engine that iterates over a set must do so alike in every run of a seed.
                 # A killed one cannot remove its temporary files, so they go where we can.
-                env={"PYTHONHASHSEED": "0", **os.environ, "TMPDIR": self._scratch.name},
+                env={"PYTHONHASHSEED": "0", **os.environ, **imports, "TMPDIR": self._scratch.name},
             )
         try:
             if problem := self._hear_nursery():
@@ -77,7 +86,7 @@ class Supervised:
         if self._stream is None:
             self._stream, theirs = socket.socketpair()
             with theirs, suppress(OSError):  # A dead nursery shows below, as an empty reply.
-                socket.send_fds(self._control, [b"f"], [theirs.fileno()])
+                socket.send_fds(self._control, [WORK], [theirs.fileno()])
         try:
             self._stream.settimeout(seconds)
             self._stream.sendall(line + b"\n")
@@ -85,13 +94,22 @@ class Supervised:
         except TimeoutError:
             status = self._end_worker()
             # A process that the worker started may keep the socket open after its death.
-            return Hung() if status == -signal.SIGKILL else Crashed(_ending(status))
+            return Hung() if status == -signal.SIGKILL else Crashed(ending(status))
         except (EOFError, OSError):
-            return Crashed(_ending(self._end_worker()))
+            return Crashed(ending(self._end_worker()))
 
     def restart(self) -> None:
         if self._stream is not None:
             self._end_worker()
+
+    @contextmanager
+    def branch(self) -> Iterator[None]:
+        inherited = self._control
+        self._control, theirs = socket.socketpair()
+        with inherited, theirs, suppress(OSError):
+            socket.send_fds(inherited, [BRANCH], [theirs.fileno()])
+        with closing(self._control):
+            yield
 
     def close(self) -> None:
         if self._nursery.returncode is None:
@@ -105,7 +123,7 @@ class Supervised:
 
     def _end_worker(self) -> int:
         with suppress(OSError):
-            self._control.sendall(b"k")
+            self._control.sendall(KILL)
         status = self._hear_nursery()
         if self._stream is not None:
             self._stream.close()
@@ -119,8 +137,7 @@ class Supervised:
             raise EngineError(f"its process was silent for {LOAD_SECONDS:.0f} seconds") from None
         except (EOFError, OSError):
             self._output.seek(max(0, self._output.seek(0, os.SEEK_END) - 1000))
-            last = self._output.read().decode(errors="replace").strip().rpartition("\n")[2]
-            words = f", and its last words were {last!r}" if last else ""
+            words = last_words(self._output.read())
             raise EngineError(f"its process ended outside any operation{words}") from None
         message: str | int | None = msgspec.json.decode(line)
         return message
@@ -138,7 +155,12 @@ def _read_line(stream: socket.socket, seconds: float) -> bytes:
     return bytes(line)
 
 
-def _ending(status: int) -> str:
+def last_words(output: bytes) -> str:
+    last = output.decode(errors="replace").strip().rpartition("\n")[2]
+    return f", and its last words were {last!r}" if last else ""
+
+
+def ending(status: int) -> str:
     if status < 0:
         return f"the process died of signal {-status} ({signal.strsignal(-status)})"
     return f"the process exited with status {status}"

@@ -1,0 +1,9 @@
+"""The report for programs."""
+
+import json
+
+from cachelaw.report import Report
+
+
+def render(report: Report) -> str:
+    return json.dumps(report.to_json(), indent=1) + "\n"
