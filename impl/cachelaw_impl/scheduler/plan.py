@@ -1,0 +1,40 @@
+"""What the scheduler tells the worker, and what it tells the clients."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from cachelaw_impl.prefix import MediaItem
+
+
+@dataclass(frozen=True)
+class Work:
+    """Compute a request's `tokens` and then its `drafts`, from position `start`."""
+
+    request: Hashable
+    start: int
+    tokens: tuple[int, ...]
+    drafts: tuple[int, ...]
+    blocks: tuple[int, ...]
+    """The blocks to add to the request's table."""
+    length: int | None
+    """Set when the request starts or resumes, with an empty table: how many tokens it has."""
+    encode: dict[int, MediaItem]
+    """The items to run the encoder on first, by their index in the request."""
+    samples: bool
+    """Whether `tokens` reach the request's last, so that the worker must sample."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The worker forgets the `dropped` requests and the `evicted` encoder outputs, then works."""
+
+    work: tuple[Work, ...]
+    dropped: tuple[Hashable, ...]
+    evicted: tuple[tuple[str, int], ...]
+    """An output's key is its item's identifier and length, so a reused identifier does no harm."""
+
+
+class Output(NamedTuple):
+    tokens: tuple[int, ...]
+    finished: bool

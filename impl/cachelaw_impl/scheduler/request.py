@@ -1,0 +1,26 @@
+"""One request, from its arrival to its end."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+from cachelaw_impl.prefix import MediaItem
+
+
+@dataclass(eq=False)
+class Request:
+    name: Hashable
+    tokens: list[int]
+    max_length: int
+    rank: tuple[int, int]
+    """Priority, then arrival. Lower goes first."""
+    salt: str | None
+    media: tuple[MediaItem, ...]
+    computed: int = 0
+    """While running: the tokens that plans have covered, drafts only once they are accepted."""
+    slotted: int = 0
+    """While running: the tokens that have slots."""
+    told: int = 0
+    """While running: the tokens that the prefix cache has been given."""
+    drafts: tuple[int, ...] = ()
+    sampling: bool = False
+    """A plan in flight samples its next token."""

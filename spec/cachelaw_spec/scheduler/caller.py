@@ -1,0 +1,78 @@
+"""The caller's side of the contract. The laws speak only of operations that pass these rules."""
+
+from cachelaw_spec.prefix.identity import PLACEHOLDER, Prompt
+from cachelaw_spec.scheduler.operations import Abort, Arrive, Operation, Reset, Step
+from cachelaw_spec.scheduler.state import State
+
+MAX_TOKEN = 2**31 - 2
+_SETTINGS = {
+    "priorities": "priorities",
+    "max_drafts": "drafts",
+    "max_item_tokens": "media",
+    "whole_items": "whole_items",
+    "requested_encoder_cache": "sizes_encoder_cache",
+}
+
+
+def objection(state: State, operation: Operation) -> str | None:
+    """Why a caller may not do this now, or None if it may."""
+    if state.failed:
+        return "the engine has already gone wrong"
+    match operation:
+        case Arrive():
+            return _object_to_config(state) or _object_to_arrival(state, operation)
+        case Step(aborts):
+            if state.idle:
+                return "the engine is idle"
+            if len(set(aborts) & state.live.keys()) < len(aborts):
+                return "a step aborts only live requests, each once"
+        case Abort(request) if request not in state.live:
+            return f"there is no live request {request!r}"
+        case Reset(preempts=True) if not state.traits.reset_preempts:
+            return "this engine's reset cannot preempt"
+        case Reset(encoder=True) if not state.traits.resets_encoder:
+            return "this engine cannot reset its encoder cache"
+    return None
+
+
+def _object_to_config(state: State) -> str | None:
+    for setting, needed in _SETTINGS.items():
+        if getattr(state.config, setting) and not getattr(state.traits, needed):
+            return f"this engine does not support {setting}"
+    if state.traits.drafts_must_fit and state.config.max_drafts >= state.config.token_budget:
+        return "this engine needs room in a step for a token and its drafts"
+    if state.config.plans_in_flight not in state.traits.plans_in_flight:
+        return f"this engine does not have {state.config.plans_in_flight} plans in flight"
+    return None
+
+
+def _object_to_arrival(state: State, arrival: Arrive) -> str | None:
+    prompt, tokens = arrival.prompt, arrival.prompt.tokens + arrival.answer
+    if arrival.request in state.model.arrivals:
+        return f"the name {arrival.request!r} has been used"
+    if not prompt.tokens or not arrival.answer or not 0 <= min(tokens) <= max(tokens) <= MAX_TOKEN:
+        return f"a prompt and an answer each have tokens, from 0 to {MAX_TOKEN}"
+    if len(prompt.tokens) >= state.config.max_length and not state.traits.refuses_long_prompts:
+        return f"a prompt has fewer than {state.config.max_length} tokens in this pool"
+    if arrival.priority and not state.config.priorities:
+        return "a priority needs the setting `priorities`"
+    if prompt.lora or prompt.embeds:
+        return "a prompt has no LoRA adapter and no embeddings here"
+    if prompt.salt is not None and not (prompt.salt and state.traits.salt):
+        return "a salt is not empty, and needs the trait `salt`"
+    return _object_to_media(state, prompt)
+
+
+def _object_to_media(state: State, prompt: Prompt) -> str | None:
+    earlier = (item for each in state.model.arrivals.values() for item in each.prompt.media)
+    lengths, end = {item.identifier: item.length for item in earlier}, 0
+    for item in prompt.media:
+        if not 1 <= item.length <= state.config.max_item_tokens:
+            return "a media item has from 1 to max_item_tokens tokens"
+        under = prompt.tokens[item.offset : item.offset + item.length]
+        if item.offset < end or under != (PLACEHOLDER,) * item.length:
+            return "media items lie on placeholder tokens, in order, without overlap"
+        if not item.identifier or lengths.setdefault(item.identifier, item.length) != item.length:
+            return "a media item has an identifier, which always stands for the same length"
+        end = item.offset + item.length
+    return None

@@ -1,0 +1,97 @@
+"""What the contract does not see of `cachelaw_impl.scheduler`: its order, tokens and errors."""
+
+import pytest
+
+from cachelaw_impl.budget import Budget, SchedulerLimits
+from cachelaw_impl.prefix import MediaItem, UnknownRequestError
+from cachelaw_impl.scheduler import Scheduler
+
+
+def scheduler(num_blocks=8, tokens=8, requests=2, **limits):
+    limits = SchedulerLimits(
+        max_model_len=8, max_num_seqs=requests, max_num_batched_tokens=tokens, **limits
+    )
+    return Scheduler(Budget(limits, {"image": 2}, {"image": 2}), num_blocks, block_size=1)
+
+
+def test_the_most_urgent_request_starts_first_and_the_least_is_preempted():
+    engine = scheduler()
+    for name, priority in (("late", 2), ("low", 1), ("high", 0)):
+        engine.add(name, [priority] * 4, 4, priority=priority)
+    assert [work.request for work in engine.schedule().work] == ["high", "low"]
+    engine.update({"high": [5], "low": [6]})
+    plan = engine.schedule()
+    assert ([(work.request, work.tokens) for work in plan.work], plan.dropped) == (
+        [("high", (5,))],
+        ("low",),
+    )
+
+
+def test_drafts_are_cut_to_the_budget_and_accepted_ones_are_not_computed_again():
+    engine = scheduler(tokens=3)
+    engine.add("r", [1], 6)
+    engine.schedule()
+    engine.update({"r": [2]}, drafts={"r": [3, 9, 9]})
+    [work] = engine.schedule().work
+    assert (work.start, work.tokens, work.drafts) == (1, (2,), (3, 9))
+    assert engine.update({"r": [3, 4]}) == {"r": ((3, 4), False)}
+    [work] = engine.schedule().work
+    assert (work.start, work.tokens, work.drafts) == (3, (4,), ())
+
+
+def test_an_item_is_encoded_once_for_all_who_need_it():
+    engine, image = scheduler(), MediaItem("cat", 1, 2)
+    engine.add("a", [1, 0, 0], 1, media=[image])
+    engine.add("b", [2, 0, 0], 1, media=[image])
+    assert [work.encode for work in engine.schedule().work] == [{0: image}, {}]
+
+
+def test_an_identifier_with_another_length_is_another_item():
+    engine = scheduler()
+    engine.add("a", [0, 0], 1, media=[MediaItem("cat", 0, 2)])
+    engine.add("b", [0, 0], 1, media=[MediaItem("cat", 0, 1)])
+    assert [len(work.encode) for work in engine.schedule().work] == [1, 1]
+
+
+def test_a_name_that_is_used_again_does_not_get_the_old_sample():
+    engine = scheduler()
+    engine.add("r", [1], 1)
+    engine.schedule()
+    engine.abort("r")
+    engine.add("r", [2], 1)
+    assert engine.schedule().dropped == ("r",)
+    assert engine.update({"r": [7]}) == {}
+    assert engine.update({"r": [8]}) == {"r": ((8,), True)}
+
+
+def test_what_can_never_run_is_refused():
+    engine = scheduler()
+    assert not engine.add("long", range(8), 1)
+    assert not engine.add("large", [0] * 4, 1, media=[MediaItem("cat", 0, 3)])
+    assert not engine.has_work
+
+
+@pytest.mark.parametrize(
+    ("misuse", "error", "words"),
+    [
+        (lambda engine: engine.add("r", [1], 1), ValueError, "already there"),
+        (lambda engine: engine.add("s", [], 1), ValueError, "at least one token"),
+        (lambda engine: engine.add("s", [-1], 1), ValueError, "token"),
+        (lambda engine: engine.add("s", [1], 0), ValueError, "max_tokens"),
+        (lambda engine: engine.add("s", [0], 1, media=[MediaItem("a", 3, 1)]), ValueError, "media"),
+        (lambda engine: engine.abort("s"), UnknownRequestError, "no request"),
+        (lambda engine: engine.update({}), ValueError, "one token more"),
+        (lambda engine: engine.update({"r": [1, 2]}), ValueError, "accepted drafts"),
+        (lambda _engine: scheduler().update({}), ValueError, "no plan"),
+        (lambda _engine: scheduler(num_blocks=7), ValueError, "does not fit"),
+        (lambda _engine: scheduler(chunked_prefill=False), ValueError, "chunked_prefill"),
+    ],
+)
+def test_misuse_raises_and_changes_nothing(misuse, error, words):
+    engine = scheduler()
+    engine.add("r", [0, 0], 1, media=[MediaItem("cat", 0, 2)])
+    engine.schedule()
+    with pytest.raises(error, match=words):
+        misuse(engine)
+    assert engine.update({"r": [5]}) == {"r": ((5,), True)}
+    assert engine.schedule().work == ()
