@@ -5,9 +5,13 @@ import os
 import shutil
 
 import pytest
+from click.testing import CliRunner
 
+from cachelaw.commands.cache import cache as cache_command
+from cachelaw.errors import InputError
 from cachelaw_impl.shared import (
     DamagedError,
+    Inline,
     MismatchError,
     OpenError,
     Reference,
@@ -17,7 +21,8 @@ from cachelaw_impl.shared import (
 )
 from cachelaw_impl.shared.settings import PAGE_BYTES
 from caches.shared_helpers import MIB, Clock, get, keys, open_cache, put, small
-from support import cachelaw
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
 
 
 @pytest.fixture
@@ -67,6 +72,12 @@ def test_a_cache_left_open_is_discarded_only_after_a_reboot(path, monkeypatch, c
     assert ("the machine stopped while it was open" in caplog.text) == rebooted
 
 
+def overwrite(path, start, data):
+    with (path / "data.mdb").open("r+b") as file:
+        file.seek(start)
+        file.write(data)
+
+
 def another_caches_data(path):
     open_cache(path.with_name("other")).close()
     shutil.copy(path.with_name("other") / "data.mdb", path)
@@ -77,7 +88,8 @@ def another_caches_data(path):
     [
         (lambda path: os.truncate(path / "data.mdb", 8192), "wrong length"),
         (lambda path: (path / "data.mdb").unlink(), "missing"),
-        (lambda path: (path / "data.mdb").write_bytes(b"?" * small().file_bytes), "cannot read"),
+        (lambda path: (path / "data.mdb").write_bytes(b"?" * small().file_bytes), "overwritten"),
+        (lambda path: overwrite(path, 0, b"?" * 8192), "cannot read"),
         (another_caches_data, "another cache"),
         (lambda path: (path / "cachelaw.control").write_bytes(b""), "wrong length"),
     ],
@@ -169,45 +181,69 @@ def test_a_lasting_cache_with_a_temporary_name_is_not_swept(tmp_path):
     assert list(tmp_path.iterdir()) == [lasting.directory]
 
 
+def command(*arguments):
+    """`cachelaw cache`, without the cost of starting Python."""
+    return CliRunner().invoke(cache_command, list(map(str, arguments)), catch_exceptions=False)
+
+
 def test_the_command_shows_and_resets_a_cache_in_use(path, tmp_path):
     with open_cache(path) as cache, cache.begin():
         leased = put(cache, "b", bytes(MIB), lease="request")
-        shown = cachelaw("cache", "stats", path, "--json", "out.json", cwd=tmp_path)
-        assert "2 items, 1.0 MiB of 4.0 MiB (25%)" in shown.stdout
-        assert f"pids {os.getpid()}" in shown.stdout
+        shown = command("stats", path, "--json", tmp_path / "out.json").output
+        assert "2 items, 1.0 MiB of 4.0 MiB (25%)" in shown
+        assert f"pids {os.getpid()}\nwrite lock  free" in shown
         figures = json.loads((tmp_path / "out.json").read_text())
         assert (figures["format"], figures["leases"]) == (1, 1)
-        assert "1 leased items remain" in cachelaw("cache", "reset", path, cwd=tmp_path).stdout
+        assert "1 leased items remain" in command("reset", path).output
         assert (keys(cache), get(cache, leased)) == (["b"], bytes(MIB))
 
 
 def test_the_command_verifies(path, tmp_path):
-    assert cachelaw("cache", "verify", path, cwd=tmp_path).returncode == 0
+    assert command("verify", path).exit_code == 0
     with open_cache(path) as cache, cache._user().store.environment.begin(write=True) as tree:
         tree.delete(layout.chunk_key(0))
-    damaged = cachelaw("cache", "verify", path, cwd=tmp_path)
-    assert (damaged.returncode, "lacks a chunk" in damaged.stdout) == (1, True)
-    absent = cachelaw("cache", "verify", "absent", cwd=tmp_path)
-    assert (absent.returncode, "there is no cache" in absent.stderr) == (2, True)
+    damaged = command("verify", path)
+    assert (damaged.exit_code, "lacks a chunk" in damaged.output) == (1, True)
+    with pytest.raises(InputError, match="there is no cache"):
+        command("verify", tmp_path / "absent")
 
 
-def test_a_blanked_page_is_a_typed_error_and_does_not_crash_the_command(tmp_path):
+def test_the_command_discards_and_removes_nothing(path, tmp_path):
+    os.truncate(path / "data.mdb", 8192)
+    damaged = command("verify", path)
+    assert (damaged.exit_code, "wrong length" in damaged.output) == (1, True)
+    for name in ("stats", "reset"):
+        with pytest.raises(InputError, match="wrong length"):
+            command(name, path)
+    assert (path / "data.mdb").stat().st_size == 8192
+    with SharedCache.temporary(small(), tmp_path, evictor=False) as cache:
+        put(cache, "a")
+        abandoned = shutil.copytree(cache.directory, tmp_path / "abandoned")
+        outlasting = SharedCache.visit(cache.directory)
+    outlasting.close()
+    assert "1 items" in command("stats", abandoned).output
+    assert (abandoned.exists(), cache.directory.exists()) == (True, False)
+
+
+@pytest.mark.parametrize("first_call", ["get", "put"])
+def test_after_a_blanked_page_gets_raise_a_typed_error_and_puts_go_inline(tmp_path, first_call):
     path, names = tmp_path / "cache", [str(number) for number in range(300)]
     with open_cache(path) as cache, cache.begin() as transaction:
         for name in names:
             transaction.offer(name, b"x")
         transaction.commit()
-    address = layout.address_of(0, b"150")
-    with (path / "data.mdb").open("r+b") as file:
-        data = file.read()
-        for start in range(0, len(data), PAGE_BYTES):
-            if address + b"\x97" in data[start : start + PAGE_BYTES]:  # The key, then its record.
-                file.seek(start)
-                file.write(bytes(PAGE_BYTES))
+    address, data = layout.address_of(0, b"150"), (path / "data.mdb").read_bytes()
+    for start in range(0, len(data), PAGE_BYTES):
+        if address + b"\x98" in data[start : start + PAGE_BYTES]:  # The key, then its record.
+            overwrite(path, start, bytes(PAGE_BYTES))
     with open_cache(path) as cache:
+        if first_call == "put":
+            assert put(cache, "150") == Inline("150", b"x")
         with pytest.raises(DamagedError):
             get(cache, Reference(0, "150"))
-        with pytest.raises(DamagedError):
-            put(cache, "150")
-    damaged = cachelaw("cache", "verify", path, cwd=tmp_path)
-    assert (damaged.returncode, "damaged: " in damaged.stdout) == (1, True)
+        assert put(cache, "new") == Inline("new", b"x")
+        assert "damaged     items travel inline" in command("stats", path).output
+    damaged = command("verify", path)
+    assert (damaged.exit_code, "damaged: " in damaged.output) == (1, True)
+    with open_cache(path) as cache:
+        assert put(cache, "150") == Reference(0, "150")

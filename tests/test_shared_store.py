@@ -282,8 +282,7 @@ def test_past_the_limit_of_leases_commits_go_inline(cache, monkeypatch):
 
 def test_releases_wrap_around_their_ring(cache):
     control = cache._user().store.control
-    for _ in range(MAX_LEASES - 2):
-        control.append_release((1, 1))
+    control.append_releases([(1, 1)] * (MAX_LEASES - 2))
     for request in "abcdef":
         put(cache, request, lease=request)
     cache.reset()
@@ -367,6 +366,7 @@ def test_damage_is_found_and_never_read_as_data(tmp_path, damage, problem, reada
         ({"evict_from": 50}, ValueError),
         ({"max_duty_at": 0.4}, ValueError),
         ({"max_duty": 0}, ValueError),
+        ({"checksums": 1}, TypeError),
     ],
     ids=str,
 )

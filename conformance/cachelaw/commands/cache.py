@@ -1,6 +1,7 @@
 """`cachelaw cache`"""
 
 import dataclasses
+import faulthandler
 import json
 import multiprocessing
 from collections.abc import Iterator
@@ -29,14 +30,16 @@ def cache() -> None:
 @_directory
 @click.option("--json", "json_file", type=click.Path(path_type=Path), help="Also write JSON here.")
 def stats(directory: Path, json_file: Path | None) -> None:
-    """Show how full the cache in DIRECTORY is, and who holds snapshots of it."""
+    """Show how full the cache in DIRECTORY is, and who holds its snapshots and write lock."""
+    stopped = _name_the_stopped(directory)
     with _opened(directory) as opened:
         statistics, settings = opened.statistics(), opened.settings
     for name, text in _describe(statistics).items():
         terminal.say(f"{name:<12}{text}")
     if json_file:
         figures = dataclasses.asdict(statistics) | {"settings": dataclasses.asdict(settings)}
-        files.write_text(json_file, json.dumps({"format": files.FORMAT, **figures}) + "\n")
+        report = {"format": files.FORMAT, **figures, "stopped_pids": stopped}
+        files.write_text(json_file, json.dumps(report) + "\n")
 
 
 @cache.command()
@@ -44,8 +47,9 @@ def stats(directory: Path, json_file: Path | None) -> None:
 @click.pass_context
 def verify(context: click.Context, directory: Path) -> None:
     """Check the items, chunks, order, leases and totals. Exit status 1 means damage."""
+    _name_the_stopped(directory)
     # In a child, because LMDB ends the process when it meets certain kinds of damaged page.
-    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as child:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork"), faulthandler.disable) as child:
         try:
             problems, items = child.submit(_examine, directory).result()
         except BrokenExecutor:
@@ -62,6 +66,7 @@ def verify(context: click.Context, directory: Path) -> None:
 @_directory
 def reset(directory: Path) -> None:
     """Start a new generation. Leased items stay readable until they are released."""
+    _name_the_stopped(directory)
     with _opened(directory) as opened:
         generation = opened.reset()
         terminal.say(f"generation {generation}: {opened.statistics().items:,} leased items remain")
@@ -69,21 +74,37 @@ def reset(directory: Path) -> None:
 
 def _examine(directory: Path) -> tuple[list[str], int]:
     """The problems, and if there are none the count of live items."""
-    with _opened(directory) as opened:
-        problems = opened.verify()
-        if opened.discarded:
-            problems.append(f"it had to be discarded: {opened.discarded}")
-        return problems, 0 if problems else opened.statistics().items
+    try:
+        with _opened(directory) as opened:
+            problems = opened.verify()
+            return problems, 0 if problems else opened.statistics().items
+    except _DamagedCacheError as error:
+        return [str(error)], 0
+
+
+def _name_the_stopped(directory: Path) -> list[int]:
+    """Before joining, since this command may have to wait for one of them too."""
+    from cachelaw_impl.shared import stopped_users
+
+    if pids := stopped_users(directory):
+        terminal.say(f"{'stopped':<12}pids {', '.join(map(str, pids))}", "red")
+    return pids
+
+
+class _DamagedCacheError(InputError):
+    pass
 
 
 @contextmanager
 def _opened(directory: Path) -> Iterator["SharedCache"]:
     # Here, so that other commands do not wait for numpy and LMDB to load.
-    from cachelaw_impl.shared import SharedCache, SharedCacheError
+    from cachelaw_impl.shared import DamagedError, SharedCache, SharedCacheError
 
     try:
-        with SharedCache(directory, evictor=False) as opened:
+        with SharedCache.visit(directory) as opened:
             yield opened
+    except DamagedError as error:
+        raise _DamagedCacheError(f"the cache in {directory} cannot be used: {error}") from None
     except SharedCacheError as error:
         raise InputError(str(error)) from None
 
@@ -104,7 +125,12 @@ def _describe(s: "Statistics") -> dict[str, str]:
         "evicted": f"{s.evicted_by_evictor:,} by the evictor, {s.evicted_by_commits:,} by commits",
         "evictor": "running" if s.evictor_running else "not running",
         "snapshots": f"{len(s.snapshot_pids):,}" + (pids and f", oldest first in pids {pids}"),
+        "write lock": f"pid {s.writer_pid} for {s.writer_seconds:,.3f} s"
+        if s.writer_pid
+        else "free",
     }
+    if s.damaged:
+        lines["damaged"] = "items travel inline until all users have left, and then it is discarded"
     if s.starved:
         lines["starved"] = "commits answer inline until the oldest snapshot closes"
     return lines

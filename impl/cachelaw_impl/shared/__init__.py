@@ -15,6 +15,7 @@ from cachelaw_impl.shared.errors import (
     SharedCacheError,
 )
 from cachelaw_impl.shared.inspection import Statistics
+from cachelaw_impl.shared.processes import stopped_users
 from cachelaw_impl.shared.settings import Settings
 from cachelaw_impl.shared.transaction import Inline, Reference, Transaction
 
@@ -32,4 +33,5 @@ __all__ = [
     "SharedCacheError",
     "Statistics",
     "Transaction",
+    "stopped_users",
 ]

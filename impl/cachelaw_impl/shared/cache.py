@@ -14,7 +14,7 @@ from cachelaw_impl.shared import directory as directories
 from cachelaw_impl.shared import inspection
 from cachelaw_impl.shared.errors import ClosedError, OpenError
 from cachelaw_impl.shared.evictor import run_round
-from cachelaw_impl.shared.membership import Member, abandon_stores
+from cachelaw_impl.shared.membership import Member, Purpose, abandon_stores
 from cachelaw_impl.shared.owner import Candidate
 from cachelaw_impl.shared.settings import Settings
 from cachelaw_impl.shared.store import Clock
@@ -46,7 +46,7 @@ class SharedCache:
         clock: Clock = time.monotonic_ns,
     ) -> None:
         _check_arguments(settings, evictor, clock)
-        self._open(Path(directory), settings, evictor, clock, temporary=False)
+        self._open(Path(directory), settings, evictor, clock, Purpose.USE)
 
     @classmethod
     def temporary(
@@ -72,25 +72,33 @@ class SharedCache:
             raise OpenError(f"cannot create a cache in {parent}: {error.strerror}") from None
         cache = cls.__new__(cls)
         try:
-            cache._open(path, settings, evictor, clock, temporary=True)
+            cache._open(path, settings, evictor, clock, Purpose.CREATE_TEMPORARY)
         except BaseException:
             directories.remove(path)
             raise
         return cache
 
+    @classmethod
+    def visit(cls, directory: str | os.PathLike[str]) -> Self:
+        """Join to look. A visitor never becomes the owner, raises DamagedError where another user
+        would discard the cache, and leaves an abandoned temporary cache where it is."""
+        cache = cls.__new__(cls)
+        cache._open(Path(directory), None, False, time.monotonic_ns, Purpose.VISIT)
+        return cache
+
     def _open(
-        self, path: Path, settings: Settings | None, evictor: bool, clock: Clock, temporary: bool
+        self, path: Path, settings: Settings | None, evictor: bool, clock: Clock, purpose: Purpose
     ) -> None:
         self._path, self._evictor, self._clock = Path(os.path.realpath(path)), evictor, clock
         self._closed, self._joining = False, threading.Lock()
         self._member: Member | None = None
         self._candidate: Candidate | None = None
         with working():
-            member = self._join(settings, temporary)
+            member = self._join(settings, purpose)
         self._settings, self._discarded = member.store.settings, member.discarded
 
-    def _join(self, settings: Settings | None = None, temporary: bool = False) -> Member:
-        self._member = member = Member(self._path, settings, self._clock, temporary=temporary)
+    def _join(self, settings: Settings | None = None, purpose: Purpose = Purpose.USE) -> Member:
+        self._member = member = Member(self._path, settings, self._clock, purpose)
         _joined.add(self)
         self._candidate = Candidate(member) if self._evictor else None
         return member

@@ -7,6 +7,7 @@ with both. Each is one aligned store made under the write lock, so a killed proc
 import errno
 import mmap
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 from cachelaw_impl.shared.errors import DamagedError
@@ -21,6 +22,10 @@ STARVED_BY = 7
 """The last write seen by the snapshot behind which free pages ran out, or 0."""
 RESERVE_TAKEN = 8
 """How far LMDB has gone into the reserve at the end of the data file."""
+DAMAGED = 9
+"""1 once a call has met damage. From then on nothing is written, and nothing is a hit."""
+WRITER, WRITER_SINCE = 10, 11
+"""The process that holds the write lock, or 0, and since when. Only for people to look at."""
 UNBUILT, OPEN, CLOSED = range(3)
 """The values of `STATE`."""
 
@@ -52,10 +57,14 @@ class Control:
             self._map = mmap.mmap(file.fileno(), _FILE_BYTES)
         self.words = memoryview(self._map).cast("q")
 
-    def append_release(self, lease: LeaseId) -> None:
-        at = _RING + 2 * (self.words[RELEASES] % _SLOTS)
-        self.words[at], self.words[at + 1] = lease
-        self.words[RELEASES] += 1
+    def append_releases(self, leases: Iterable[LeaseId]) -> None:
+        """They take effect together, at the last store."""
+        count = self.words[RELEASES]
+        for lease in leases:
+            at = _RING + 2 * (count % _SLOTS)
+            self.words[at], self.words[at + 1] = lease
+            count += 1
+        self.words[RELEASES] = count
 
     def releases(self, start: int, stop: int) -> list[LeaseId]:
         if start == stop:

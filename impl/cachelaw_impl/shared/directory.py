@@ -9,11 +9,11 @@ from typing import Any
 
 import msgspec
 
+from cachelaw_impl.shared.datafile import DATA_FILE, READERS_FILE
 from cachelaw_impl.shared.errors import MismatchError, OpenError
 from cachelaw_impl.shared.layout import FORMAT, PAYLOAD_LAYOUT
 from cachelaw_impl.shared.locks import DOOR, USERS, Locks
 from cachelaw_impl.shared.settings import PAGE_BYTES, Settings
-from cachelaw_impl.shared.store import DATA_FILE, READERS_FILE
 
 HEADER_FILE, LOCKS_FILE, CONTROL_FILE = "cachelaw.json", "cachelaw.locks", "cachelaw.control"
 TEMPORARY_PREFIX = "cachelaw-shared-"

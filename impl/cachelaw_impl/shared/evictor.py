@@ -6,7 +6,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from cachelaw_impl.shared.errors import BusyError, SharedCacheError
+from cachelaw_impl.shared.errors import BusyError, DamagedError, SharedCacheError
 from cachelaw_impl.shared.locks import EVICTOR, OWNER
 from cachelaw_impl.shared.membership import Member
 from cachelaw_impl.shared.settings import Settings
@@ -67,7 +67,7 @@ def _serve(member: Member) -> None:
         if time.monotonic() - swept_at >= _SWEEP_SECONDS:
             run_round(member, sweeps=True, evicts=False)
             swept_at, deleted = time.monotonic(), True  # Items may have come of age.
-        with suppress(BusyError):
+        with suppress(BusyError, DamagedError):
             totals = store.totals()
             # What a reset left behind goes at full pace.
             utilization = 1 if totals.garbage_bytes else totals.live_bytes / settings.capacity_bytes

@@ -1,5 +1,6 @@
 """Looking at a cache as a whole, from one snapshot: its figures, and whether it is intact."""
 
+import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
@@ -8,7 +9,8 @@ from dataclasses import dataclass
 import lmdb
 import msgspec
 
-from cachelaw_impl.shared import layout
+from cachelaw_impl.shared import layout, processes
+from cachelaw_impl.shared.control import WRITER, WRITER_SINCE
 from cachelaw_impl.shared.errors import DamagedError
 from cachelaw_impl.shared.layout import Record, Totals
 from cachelaw_impl.shared.locks import EVICTOR
@@ -42,11 +44,19 @@ class Statistics:
     """The process of each open snapshot, oldest first."""
     starved: bool
     """Whether the oldest snapshot has used up the free pages, so that commits answer inline."""
+    writer_pid: int | None
+    """The process that holds the write lock."""
+    writer_seconds: float
+    """For how long it has."""
+    damaged: bool
+    """Whether a call has met damage, so that nothing is stored and nothing is a hit."""
 
 
 def statistics(member: Member) -> Statistics:
     store = member.store
     totals = store.totals()
+    writer, since_ns = store.control.words[WRITER], store.control.words[WRITER_SINCE]
+    writing = writer != 0 and processes.is_alive(writer)
     return Statistics(
         generation=totals.generation,
         items=totals.stored_items - totals.garbage_items,
@@ -64,11 +74,14 @@ def statistics(member: Member) -> Statistics:
         evictor_running=member.locks.held_by_another(EVICTOR),
         starved=store.is_starved(),
         snapshot_pids=tuple(pid for _, pid in store.readers()),
+        writer_pid=writer if writing else None,
+        writer_seconds=(time.monotonic_ns() - since_ns) / 1e9 if writing else 0.0,
+        damaged=store.is_condemned(),
     )
 
 
 def problems(member: Member) -> list[str]:
-    found: list[str] = []
+    found = ["a call has met damage in it"] if member.store.is_condemned() else []
     try:
         with closing(member.store.snapshot(member.holder)) as snapshot:
             records = {key: layout.decode_record(v) for key, v in snapshot.scan(layout.ITEM)}
@@ -96,9 +109,13 @@ def _check_chunks(snapshot: Snapshot, records: dict[bytes, Record]) -> Iterator[
         key = snapshot.part(record, layout.KEY)
         if layout.address_of(layout.generation_of(address), key) != address:
             yield f"{name} is stored under another key than its own"
-        for part in (layout.PAYLOAD_TREE, layout.METADATA_TREE):
+        for index, data in enumerate((layout.PAYLOAD_DATA, layout.METADATA_DATA)):
+            tree = snapshot.part(record, data + 1)
+            sums = record.checksums
+            if sums and sums[index] != layout.checksum((snapshot.part(record, data), tree)):
+                yield f"{name} does not match its checksum"
             try:
-                msgspec.msgpack.decode(snapshot.part(record, part))
+                msgspec.msgpack.decode(tree)
             except (msgspec.DecodeError, UnicodeError, RecursionError):
                 yield f"{name} cannot be decoded"
     if lengths:

@@ -16,7 +16,8 @@ its payload, the same of its metadata (see `codec`), and its key.
 
 import hashlib
 import struct
-from collections.abc import Iterator
+import zlib
+from collections.abc import Iterable, Iterator
 
 import msgspec
 
@@ -34,6 +35,8 @@ _FIRST_CHUNK_KEY = CHUNK[0] << 56
 
 LeaseId = tuple[int, int]
 """The holder, and the holder's own serial number."""
+Checksums = tuple[int, int] | None
+"""Of the payload and of the metadata, each over its data and then its tree."""
 
 
 class Record(msgspec.Struct, array_like=True, gc=False):
@@ -42,6 +45,7 @@ class Record(msgspec.Struct, array_like=True, gc=False):
     parts: tuple[int, int, int, int, int]
     """The length of each."""
     size: int
+    checksums: Checksums = None
     use: int = 0
     """The number of its last use. Unlike a time, no two items share it."""
     used_at_ns: int = 0
@@ -100,6 +104,13 @@ class Totals(msgspec.Struct, array_like=True, gc=False):
 encode = msgspec.msgpack.encode
 decode_record = msgspec.msgpack.Decoder(Record).decode
 decode_totals = msgspec.msgpack.Decoder(Totals).decode
+
+
+def checksum(pieces: Iterable[bytes | memoryview]) -> int:
+    value = 0
+    for piece in pieces:
+        value = zlib.crc32(piece, value)
+    return value
 
 
 def key_bytes(key: str) -> bytes:

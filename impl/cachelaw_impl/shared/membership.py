@@ -6,6 +6,7 @@ import logging
 import sys
 import uuid
 from collections import Counter
+from enum import Enum, auto
 from pathlib import Path
 
 import lmdb
@@ -15,19 +16,22 @@ from cachelaw_impl.shared.control import (
     BOOT,
     CLOCK_OFFSET,
     CLOSED,
+    DAMAGED,
     HOLDERS,
     OPEN,
     STARVED_BY,
     STATE,
     UNBUILT,
+    WRITER,
     Control,
 )
+from cachelaw_impl.shared.datafile import DATA_FILE, READERS_FILE
 from cachelaw_impl.shared.directory import CONTROL_FILE, HEADER_FILE, LOCKS_FILE, Header
 from cachelaw_impl.shared.errors import DamagedError, OpenError
 from cachelaw_impl.shared.layout import LeaseId
 from cachelaw_impl.shared.locks import FIRST_HOLDER, USERS, Locks
 from cachelaw_impl.shared.settings import MIB, Settings
-from cachelaw_impl.shared.store import DATA_FILE, Clock, Store
+from cachelaw_impl.shared.store import Clock, Store
 
 log = logging.getLogger("cachelaw.shared")
 
@@ -40,20 +44,28 @@ def boot_id() -> int:
     return uuid.UUID(Path("/proc/sys/kernel/random/boot_id").read_text().strip()).int >> 65
 
 
+class Purpose(Enum):
+    USE = auto()
+    CREATE_TEMPORARY = auto()
+    VISIT = auto()
+    """To look, which destroys nothing."""
+
+
 class Member:
     """One user of a cache. Every call must be made under `threads.working()`."""
 
     def __init__(
-        self, path: Path, settings: Settings | None, clock: Clock, *, temporary: bool = False
+        self, path: Path, settings: Settings | None, clock: Clock, purpose: Purpose = Purpose.USE
     ) -> None:
         if sys.platform != "linux":
             raise OpenError("the shared cache needs Linux, for its locks")
-        self.path, self.clock = path, clock
+        self.path, self.clock, self._purpose = path, clock, purpose
+        self._found_alone = False
         self.discarded: str | None = None
         self._leases: dict[str, list[LeaseId]] = {}
         self._serials = itertools.count()
         try:
-            while not self._enter(settings, temporary):
+            while not self._enter(settings):
                 pass
         except (OSError, lmdb.Error) as error:
             raise OpenError(f"cannot open a cache in {path}: {error}") from error
@@ -71,23 +83,24 @@ class Member:
     def is_alive(self, holder: int) -> bool:
         return holder == self.holder or self.locks.held_by_another(holder)
 
-    def _enter(self, settings: Settings | None, temporary: bool) -> bool:
+    def _enter(self, settings: Settings | None) -> bool:
         """False if the cache was removed while this waited at its door."""
         directory.prepare(self.path, create=settings is not None)
         self.locks, entered = Locks(self.path / LOCKS_FILE), False
         try:
             with self.locks.door():
                 if self.locks.status().st_nlink:
-                    self._join(settings, temporary)
+                    self._join(settings)
                     entered = True
         finally:
             if not entered:
                 self.locks.close()
         return entered
 
-    def _join(self, settings: Settings | None, temporary: bool) -> None:
+    def _join(self, settings: Settings | None) -> None:
         new = not (self.path / HEADER_FILE).exists()
         if new and settings:
+            temporary = self._purpose is Purpose.CREATE_TEMPORARY
             directory.write_header(self.path, Header(temporary=temporary, settings=settings))
         self.header = directory.read_header(self.path)
         if settings:
@@ -95,7 +108,7 @@ class Member:
         status = self.locks.status()
         self._key = status.st_dev, status.st_ino
         if self._key not in _stores:
-            alone = not self.locks.held_by_another(USERS)
+            self._found_alone = alone = not self.locks.held_by_another(USERS)
             _stores[self._key] = self._open_first(new) if alone else self._open(first=False)
         self.store = _stores[self._key]
         _members[self._key] += 1
@@ -105,6 +118,8 @@ class Member:
         self.locks.take(USERS, shared=True)
 
     def _open_first(self, new: bool) -> Store:
+        if self._purpose is Purpose.VISIT:
+            return self._open(first=True)
         if (self.path / DATA_FILE).exists() or (self.path / CONTROL_FILE).exists():
             try:
                 return self._open(first=True)
@@ -129,11 +144,17 @@ class Member:
                 raise DamagedError("its creation was interrupted")
             if first and words[STATE] == OPEN and words[BOOT] != boot_id():
                 raise DamagedError("the machine stopped while it was open")
+            if first and words[DAMAGED] and self._purpose is not Purpose.VISIT:
+                raise DamagedError("damage was found in it while it was in use")
+            if not first and not (self.path / READERS_FILE).exists():
+                # A new one would hold a second write lock.
+                raise DamagedError(f"{READERS_FILE} was removed while the cache was in use")
             store = Store(self.path, self.header.settings, control, create=create)
             if first:
                 if words[BOOT] != boot_id():  # The clock has started over. Ages go on from before.
                     words[CLOCK_OFFSET] = store.totals().now_ns - self.clock()
                 words[BOOT], words[STATE], words[STARVED_BY] = boot_id(), OPEN, 0
+                words[WRITER] = 0
                 if not self.header.temporary:
                     control.flush()
         except BaseException:
@@ -154,7 +175,8 @@ class Member:
                     if not _members[self._key]:
                         del _members[self._key]
                         _stores.pop(self._key).close()
-                if last and self.header.temporary:
+                visited = self._purpose is Purpose.VISIT and self._found_alone
+                if last and self.header.temporary and not visited:
                     directory.remove(self.path)
         finally:
             self.locks.close()

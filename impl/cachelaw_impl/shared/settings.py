@@ -39,6 +39,8 @@ class Settings:
     """That share."""
     batch_bytes: int = 4 * MIB
     """A round of the evictor ends once it has evicted this much."""
+    checksums: bool = False
+    """Store a CRC-32 with each item, and check it at each read."""
 
     def __post_init__(self) -> None:
         self._check("capacity_bytes", int, PAGE_BYTES, _MAX_BYTES)
@@ -49,6 +51,8 @@ class Settings:
         self._check("max_duty_at", float, self.evict_from, 1)
         self._check("max_duty", float, 1e-6, 1)
         self._check("batch_bytes", int, 1, _MAX_BYTES)
+        if type(self.checksums) is not bool:
+            raise TypeError(f"checksums must be a bool, not {self.checksums!r}")
         if self.grace_seconds is not None:
             self._check("grace_seconds", float, 0, _MAX_SECONDS)
         if self.spare_bytes is not None:

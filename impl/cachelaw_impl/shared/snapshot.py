@@ -10,11 +10,18 @@ import msgspec
 
 from cachelaw_impl.shared import layout
 from cachelaw_impl.shared.control import GENERATION, RELEASES, Control
+from cachelaw_impl.shared.datafile import DataFile
 from cachelaw_impl.shared.errors import ClosedError, DamagedError
 from cachelaw_impl.shared.layout import Record, Totals
 
 _NOTHING = memoryview(b"")
 _BAD_CHUNK = "a stored item lacks a chunk, or has one of the wrong length"
+_SIGNS_OF_DAMAGE = (
+    lmdb.CorruptedError,
+    lmdb.PageNotFoundError,
+    lmdb.BadTxnError,  # What a transaction raises from then on.
+    msgspec.DecodeError,
+)
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 
@@ -26,7 +33,7 @@ def reporting_damage(call: Callable[_Arguments, _Result]) -> Callable[_Arguments
     def reporting(*arguments: _Arguments.args, **options: _Arguments.kwargs) -> _Result:
         try:
             return call(*arguments, **options)
-        except (lmdb.CorruptedError, lmdb.PageNotFoundError, msgspec.DecodeError) as error:
+        except _SIGNS_OF_DAMAGE as error:
             raise DamagedError(f"the data file is damaged: {error}") from error
 
     return reporting
@@ -35,16 +42,26 @@ def reporting_damage(call: Callable[_Arguments, _Result]) -> Callable[_Arguments
 class Snapshot:
     """Keep LMDB's transaction out of local variables: see `Store.abandon`."""
 
-    @reporting_damage
-    def __init__(self, environment: lmdb.Environment, control: Control) -> None:
+    def __init__(self, environment: lmdb.Environment, control: Control, file: DataFile) -> None:
         self._lmdb: lmdb.Transaction[memoryview] | None = None
-        self._ending = "the transaction has ended"
+        self._file, self._ending = file, "the transaction has ended"
+        self.generation = control.words[GENERATION]
+        self.damage: str | None = None
+        """Why nothing can be read, if so. The snapshot is open all the same."""
+        try:
+            file.require_ours()
+            self._take(environment, control)
+        except DamagedError as error:
+            self.close()
+            self.damage = str(error)
+
+    @reporting_damage
+    def _take(self, environment: lmdb.Environment, control: Control) -> None:
         words = control.words
         while True:  # Until no reset or release falls between the two readings.
             self.generation, releases = words[GENERATION], words[RELEASES]
             self._lmdb = environment.begin(buffers=True)
             if (stored := self._lmdb.get(layout.TOTALS)) is None:
-                self.close()
                 raise DamagedError("the data file has no totals")
             self.stored_totals = layout.decode_totals(stored)
             self.releases = control.releases(self.stored_totals.releases, releases)
@@ -55,21 +72,28 @@ class Snapshot:
     @property
     def tree(self) -> "lmdb.Transaction[memoryview]":
         if self._lmdb is None:
-            raise ClosedError(self._ending)
+            raise DamagedError(self.damage) if self.damage else ClosedError(self._ending)
         return self._lmdb
 
     def require_open(self) -> None:
-        if self._lmdb is None:
+        if self._lmdb is None and not self.damage:
             raise ClosedError(self._ending)
 
+    def require_readable(self) -> None:
+        """Each call of a transaction does this before it touches the mapping."""
+        self.require_open()
+        self._file.require_ours()
+
     def close(self) -> None:
+        self.damage = None
         if self._lmdb is not None:
             self._lmdb.abort()
             self._lmdb = None
 
     def abandon(self) -> None:
         """In a forked child, where to abort would be to end the parent's snapshot."""
-        self._lmdb, self._ending = None, "the transaction belongs to the parent of this process"
+        self._lmdb = self.damage = None
+        self._ending = "the transaction belongs to the parent of this process"
 
     @reporting_damage
     def find(self, address: bytes) -> Record | None:
@@ -135,6 +159,14 @@ class Snapshot:
                     target[at:] = chunk[: length - at]
                     return
         raise DamagedError(_BAD_CHUNK)
+
+    def read(self, record: Record, data_part: int, target: memoryview) -> bytes:
+        """Fill `target` with the data of the payload or the metadata, and return its tree."""
+        self.copy_part(record, data_part, target)
+        tree = self.part(record, data_part + 1)
+        if record.checksums and record.checksums[data_part // 2] != layout.checksum((target, tree)):
+            raise DamagedError("a stored item does not match its checksum")
+        return tree
 
     @reporting_damage
     def part(self, record: Record, part: int) -> bytes:

@@ -1,37 +1,45 @@
 """LMDB itself: one environment for each cache in a process, its write lock and its free pages."""
 
 import ctypes
+import logging
+import os
 import secrets
 import time
 import weakref
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeAlias, TypeVar
 
 import lmdb
 
 from cachelaw_impl.shared import layout
 from cachelaw_impl.shared.control import (
     CLOCK_OFFSET,
+    DAMAGED,
     GENERATION,
     IDENTITY,
     RESERVE_TAKEN,
     STARVED_BY,
+    WRITER,
+    WRITER_SINCE,
     Control,
     allocate,
 )
+from cachelaw_impl.shared.datafile import DATA_FILE, READERS_FILE, DataFile
 from cachelaw_impl.shared.errors import BusyError, DamagedError
 from cachelaw_impl.shared.layout import LeaseId, Totals
 from cachelaw_impl.shared.settings import PAGE_BYTES, PAGE_HEADER_BYTES, Settings, reserve_bytes
 from cachelaw_impl.shared.snapshot import Snapshot, reporting_damage
 from cachelaw_impl.shared.writer import Entry, NewLease, Writer
 
+log = logging.getLogger("cachelaw.shared")
+
 MAX_SNAPSHOTS = 4096
-DATA_FILE, READERS_FILE = "data.mdb", "lock.mdb"
 Clock = Callable[[], int]
 Result = TypeVar("Result")
 Work = Callable[[Writer], Result]
+Tree: TypeAlias = "lmdb.Transaction[bytes]"
 
 
 class Store:
@@ -41,18 +49,30 @@ class Store:
         self.settings, self.control = settings, control
         self.held_seconds = 0.0
         """How long this process's latest write held the lock."""
-        self._file_bytes = settings.file_bytes
+        self._path, self._pid, self._file_bytes = path, os.getpid(), settings.file_bytes
         self._usable_bytes = self._file_bytes - reserve_bytes(settings)
         # Weak references that remove themselves. A WeakSet would double the cost of a snapshot.
         self._snapshots: dict[weakref.ref[Snapshot], int] = {}
         self._readers: set[weakref.ref[lmdb.Transaction[memoryview]]] = set()
-        data = path / DATA_FILE
-        if not create and (not data.is_file() or data.stat().st_size != self._file_bytes):
-            raise DamagedError(f"{DATA_FILE} is missing or has the wrong length")
-        allocate(path / READERS_FILE, 64 * (MAX_SNAPSHOTS + 2))
+        if create:
+            control.words[IDENTITY] = 2**62 + secrets.randbits(62)
+        self.file = DataFile(path, self._file_bytes, control.words[IDENTITY], create=create)
+        with ExitStack() as undo:
+            undo.callback(self.file.close)
+            if not create:
+                self.file.require_ours()
+            self.environment = self._open_environment()
+            undo.callback(self.environment.close)
+            # A new file is sparse, and so may a copied one be.
+            allocate(path / DATA_FILE, self._file_bytes)
+            self._initialize() if create else self._recognize()
+            undo.pop_all()
+
+    def _open_environment(self) -> lmdb.Environment:
+        allocate(self._path / READERS_FILE, 64 * (MAX_SNAPSHOTS + 2))
         try:
-            self.environment = lmdb.open(
-                bytes(path),
+            return lmdb.open(
+                bytes(self._path),
                 map_size=self._file_bytes,
                 writemap=True,
                 sync=False,
@@ -64,17 +84,11 @@ class Store:
             )
         except (lmdb.InvalidError, lmdb.CorruptedError, lmdb.VersionMismatchError) as error:
             raise DamagedError(f"LMDB cannot read {DATA_FILE}: {error}") from None
-        try:
-            allocate(data, self._file_bytes)  # A new file is sparse, and so may a copied one be.
-            self._initialize() if create else self._recognize()
-        except BaseException:
-            self.environment.close()
-            raise
 
     def _initialize(self) -> None:
-        self.control.words[IDENTITY] = identity = secrets.randbits(63)
+        self.file.mark()
         with self.environment.begin(write=True) as tree:
-            tree.put(layout.TOTALS, layout.encode(Totals(identity)))
+            tree.put(layout.TOTALS, layout.encode(Totals(self.control.words[IDENTITY])))
 
     def _recognize(self) -> None:
         try:
@@ -87,16 +101,17 @@ class Store:
     def snapshot(self, holder: int = 0) -> Snapshot:
         try:
             try:
-                snapshot = Snapshot(self.environment, self.control)
+                snapshot = Snapshot(self.environment, self.control, self.file)
             except lmdb.ReadersFullError:
                 self.environment.reader_check()
-                snapshot = Snapshot(self.environment, self.control)
+                snapshot = Snapshot(self.environment, self.control, self.file)
         except lmdb.ReadersFullError:
             raise BusyError(f"the limit of {MAX_SNAPSHOTS:,} transactions are open") from None
         except lmdb.LockError:
             raise BusyError("a process in another PID namespace has this one's id") from None
         self._snapshots[weakref.ref(snapshot, self._snapshots.pop)] = holder
-        self._readers.add(weakref.ref(snapshot.tree, self._readers.discard))
+        if not snapshot.damage:
+            self._readers.add(weakref.ref(snapshot.tree, self._readers.discard))
         return snapshot
 
     def totals(self) -> Totals:
@@ -121,21 +136,39 @@ class Store:
         kept = self.write(clock, decide, lambda w: decide(w, PAGE_BYTES - PAGE_HEADER_BYTES))
         return kept or [False] * len(entries)
 
-    @reporting_damage
     def release(self, take_leases: Callable[[], list[LeaseId]]) -> None:
-        with self.environment.begin(write=True) as tree:
-            for lease in take_leases():
-                # One of a commit that failed has no place reserved in the ring.
-                if tree.get(layout.TWO.pack(layout.LEASE, *lease)) is not None:
-                    self.control.append_release(lease)
+        def append(tree: Tree) -> None:
+            # One of a commit that failed has no place reserved in the ring.
+            keys = {lease: layout.TWO.pack(layout.LEASE, *lease) for lease in take_leases()}
+            self.control.append_releases([lease for lease, key in keys.items() if tree.get(key)])
+
+        try:
+            self._locked(append)
+        except DamagedError as error:
+            self.condemn(error)
+            take_leases()
 
     def reset(self) -> int:
-        with self.environment.begin(write=True):
+        def advance(_tree: object = None) -> int:
             self.control.words[GENERATION] += 1
             return self.control.words[GENERATION]
 
+        try:
+            return self._locked(advance)
+        except DamagedError as error:
+            self.condemn(error)
+            return advance()  # There are no commits left to keep it apart from.
+
     def write(self, clock: Clock, work: Work[Result], *fallbacks: Work[Result]) -> Result | None:
-        """Do the work in one transaction. None, with nothing written, for want of free pages."""
+        """Do the work in one transaction. None, with nothing written, for want of free pages or
+        after damage."""
+        try:
+            return self._persist(clock, work, *fallbacks)
+        except DamagedError as error:
+            self.condemn(error)
+            return None
+
+    def _persist(self, clock: Clock, work: Work[Result], *fallbacks: Work[Result]) -> Result | None:
         try:
             return self._attempt(clock, work)
         except lmdb.MapFullError:
@@ -152,22 +185,52 @@ class Store:
         """Make a write that changes nothing, but takes pages as any does. False if refused."""
         return bool(self.write(clock, _rewrite_totals))
 
+    def condemn(self, error: DamagedError) -> None:
+        """To write to a damaged tree would spread the damage, and LMDB may abort the process."""
+        if not self.is_condemned():
+            self.control.words[DAMAGED] = 1
+            then = "Items travel inline until all its users have left, and then it is discarded"
+            log.error("the cache in %s is damaged: %s. %s", self._path, error, then)
+
+    def is_condemned(self) -> bool:
+        return bool(self.control.words[DAMAGED])
+
     @reporting_damage
+    def _locked(self, work: Callable[[Tree], Result]) -> Result:
+        """Work under the write lock. What it does not commit is dropped."""
+        words, started = self.control.words, 0
+        if words[DAMAGED]:
+            raise DamagedError("damage has been found in it")
+        self.file.require_ours()
+        tree = self.environment.begin(write=True)
+        try:  # Nothing may come before this: an interrupt there would leave the lock held.
+            words[WRITER_SINCE] = started = time.monotonic_ns()
+            words[WRITER] = self._pid
+            return work(tree)
+        finally:
+            tree.abort()
+            if words[WRITER_SINCE] == started:  # Or the next holder has the lock already.
+                words[WRITER] = 0
+            self.held_seconds = (time.monotonic_ns() - started) / 1e9
+
     def _attempt(self, clock: Clock, work: Work[Result]) -> Result | None:
-        words, tree = self.control.words, self.environment.begin(write=True)
-        started = time.perf_counter()
-        try:
+        words = self.control.words
+
+        def apply(tree: Tree) -> Result | None:
             if words[STARVED_BY]:
                 if self.is_starved():
                     return None
                 words[STARVED_BY] = 0
-            writer = Writer(tree, self.settings, self.control, clock() + words[CLOCK_OFFSET])
+            now_ns = clock() + words[CLOCK_OFFSET]
+            writer = Writer(tree, self.settings, self.control, now_ns)
+            if lost_ns := writer.totals.now_ns - now_ns:  # The clock has gone back. Ages go on.
+                words[CLOCK_OFFSET] += lost_ns
             result = work(writer)
             if writer.changed:
                 writer.finish()
-        finally:
-            tree.abort()
-            self.held_seconds = time.perf_counter() - started
+            return result
+
+        result = self._locked(apply)
         # LMDB takes new pages only when it has none to reuse. So if it has taken them from the
         # reserve, less than the reserve is free, and stays so until the oldest snapshot closes.
         if (taken := self.used_bytes() - self._usable_bytes) > words[RESERVE_TAKEN]:
@@ -204,6 +267,7 @@ class Store:
 
     def close(self) -> None:
         self.environment.close()
+        self.file.close()
         self.control.close()
 
     def abandon(self) -> None:

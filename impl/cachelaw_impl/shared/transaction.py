@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 
 from cachelaw_impl.shared import codec, layout, tensors
-from cachelaw_impl.shared.errors import MissingError
+from cachelaw_impl.shared.errors import DamagedError, MissingError
 from cachelaw_impl.shared.layout import METADATA_DATA, PAYLOAD_DATA, Record
 from cachelaw_impl.shared.membership import Member
 from cachelaw_impl.shared.settings import item_size
@@ -60,7 +60,12 @@ class Transaction:
     def __contains__(self, key: str) -> bool:
         """Whether the snapshot has the key. This is not a use of it."""
         with working(), self._lock:
-            return self._snapshot.find(self._address(layout.key_bytes(key))) is not None
+            try:
+                found = self._look_up(self._address(layout.key_bytes(key)))
+            except DamagedError:
+                return False
+            # After damage, a hit might be a payload that can be neither kept nor copied out.
+            return found is not None and not self._member.store.is_condemned()
 
     def metadata(self, key: str) -> Any:
         """What was stored beside the key's payload. This is not a use of it."""
@@ -72,7 +77,9 @@ class Transaction:
         with working(), self._lock:
             record = self._find((self._snapshot.generation, key))
             address, restore = self._address(layout.key_bytes(key)), self._snapshot.chunks
-            entry = Entry(address, record.parts, record.size, lambda: restore(record))
+            entry = Entry(
+                address, record.parts, record.size, lambda: restore(record), record.checksums
+            )
             self._queue.append(_Queued(key, entry, None, record))
             self._touched = True
 
@@ -134,6 +141,7 @@ class Transaction:
         """Every live item, and what it counts against the capacity."""
         sizes = {}
         with working(), self._lock:
+            self._snapshot.require_readable()
             for address, _ in self._snapshot.scan(layout.ITEM):
                 if record := self._snapshot.find(address):
                     key = self._snapshot.part(record, layout.KEY).decode("utf-8", "surrogatepass")
@@ -143,10 +151,18 @@ class Transaction:
     def _address(self, key: bytes) -> bytes:
         return layout.address_of(self._snapshot.generation, key)
 
+    def _look_up(self, address: bytes) -> Record | None:
+        try:
+            self._snapshot.require_readable()
+            return self._snapshot.find(address)
+        except DamagedError as error:
+            self._member.store.condemn(error)
+            raise
+
     def _find(self, reference: tuple[int, str]) -> Record:
         match reference:
             case [int(generation), key] if 0 <= generation < 2**63:
-                record = self._snapshot.find(layout.address_of(generation, layout.key_bytes(key)))
+                record = self._look_up(layout.address_of(generation, layout.key_bytes(key)))
             case _:
                 raise TypeError(f"a reference is a generation and a key, not {reference!r:.80}")
         if record is None:
@@ -162,8 +178,12 @@ class Transaction:
     ) -> Any:
         if target is None:
             target = np.empty(record.parts[data_part], np.uint8).data
-        self._snapshot.copy_part(record, data_part, target)
-        return codec.decode(self._snapshot.part(record, data_part + 1), target, device)
+        try:
+            tree = self._snapshot.read(record, data_part, target)
+        except DamagedError as error:
+            self._member.store.condemn(error)
+            raise
+        return codec.decode(tree, target, device)
 
     def _serialize(self, key: bytes, payload: Any, metadata: Any) -> Entry:
         settings, address = self._settings, self._address(key)
@@ -176,7 +196,8 @@ class Transaction:
         if (size := item_size(settings, sum(parts))) > settings.max_item_bytes:
             return Entry(address)
         pieces = [*body.data, memoryview(body.tree), *notes.data, memoryview(notes.tree + key)]
-        return Entry(address, parts, size, cut(pieces, settings.chunk_bytes))
+        sums = (_checksum(body), _checksum(notes)) if settings.checksums else None
+        return Entry(address, parts, size, cut(pieces, settings.chunk_bytes), sums)
 
     def _apply(self, request: str | None) -> list[bool]:
         member, generation = self._member, self._snapshot.generation
@@ -192,8 +213,13 @@ class Transaction:
         if kept:
             return Reference(self._snapshot.generation, queued.key)
         if queued.record:
+            self._snapshot.require_readable()
             return Inline(queued.key, self._read(queued.record, PAYLOAD_DATA))
         return Inline(queued.key, queued.payload)
+
+
+def _checksum(encoded: codec.Encoded) -> int:
+    return layout.checksum([*encoded.data, encoded.tree])
 
 
 def _target(into: Any, length: int) -> memoryview:

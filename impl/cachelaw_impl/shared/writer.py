@@ -7,7 +7,7 @@ import msgspec
 
 from cachelaw_impl.shared import layout
 from cachelaw_impl.shared.control import GENERATION, MAX_LEASES, RELEASES, Control
-from cachelaw_impl.shared.layout import ONE, TWO, LeaseId, Record
+from cachelaw_impl.shared.layout import ONE, TWO, Checksums, LeaseId, Record
 from cachelaw_impl.shared.settings import INDEX_BYTES, PAGE_BYTES, Settings
 
 NewLease = Callable[[], LeaseId]
@@ -22,6 +22,7 @@ class Entry(msgspec.Struct, frozen=True):
     """0 if the item is over the size limit."""
     chunks: list[memoryview] | Callable[[], list[memoryview]] = []
     """An offer's are cut before the lock is taken. A touch's are fetched only to restore it."""
+    checksums: Checksums = None
 
 
 def cut(pieces: Iterable[memoryview], chunk_bytes: int) -> list[memoryview]:
@@ -202,7 +203,7 @@ class Writer:
             chunks = cut(chunks(), chunk_bytes)
         elif chunk_bytes != self._settings.chunk_bytes:
             chunks = cut(chunks, chunk_bytes)
-        record = Record(totals.next_chunk, chunk_bytes, entry.parts, entry.size)
+        record = Record(totals.next_chunk, chunk_bytes, entry.parts, entry.size, entry.checksums)
         with self._tree.cursor() as cursor:
             cursor.putmulti(zip(layout.chunk_keys(record), chunks, strict=True), append=True)
         totals.next_chunk += len(chunks)

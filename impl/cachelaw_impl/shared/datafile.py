@@ -1,0 +1,36 @@
+"""Telling that the data file is still this cache's, without touching its mapping.
+
+To touch a mapped page that has been cut off is a SIGBUS. So the cache's identity is kept in the
+last bytes of the file, on a page that LMDB never uses, and is read by a system call. A file that
+was cut short, even if it has grown again, or was overwritten with another, no longer has it.
+"""
+
+import os
+from pathlib import Path
+
+from cachelaw_impl.shared.errors import DamagedError
+
+DATA_FILE, READERS_FILE = "data.mdb", "lock.mdb"
+_MARK_BYTES = 8
+
+
+class DataFile:
+    def __init__(self, directory: Path, length: int, identity: int, *, create: bool) -> None:
+        path = directory / DATA_FILE
+        if not create and (not path.is_file() or path.stat().st_size != length):
+            raise DamagedError(f"{DATA_FILE} is missing or has the wrong length")
+        self._mark, self._mark_at = identity.to_bytes(_MARK_BYTES), length - _MARK_BYTES
+        self._descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+
+    def mark(self) -> None:
+        os.pwrite(self._descriptor, self._mark, self._mark_at)
+
+    def is_ours(self) -> bool:
+        return os.pread(self._descriptor, _MARK_BYTES, self._mark_at) == self._mark
+
+    def require_ours(self) -> None:
+        if not self.is_ours():
+            raise DamagedError(f"{DATA_FILE} was truncated or overwritten, or is another cache's")
+
+    def close(self) -> None:
+        os.close(self._descriptor)
