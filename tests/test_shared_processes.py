@@ -17,10 +17,13 @@ from random import Random
 import pytest
 
 from cachelaw_impl.shared import ClosedError, Inline, OpenError, Reference, SharedCache, writer
+from cachelaw_oracle.faults import Victim
+from cachelaw_oracle.payloads import Payloads
 from caches.shared_helpers import KIB, MIB, eventually, get, keys, open_cache, put, small
 from support import ROOT
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
+PAYLOADS = Payloads(MIB)
 PRELUDE = f"""
 import os, sys, time
 sys.path.insert(0, {str(ROOT / "tests")!r})
@@ -35,16 +38,12 @@ def command(program, path):
 
 
 @contextmanager
-def running(program, path):
-    """A process that has run the program, and now waits to be killed."""
-    waiting = textwrap.dedent(program) + "\nprint('ready', flush=True); sys.stdin.read()"
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen(command(waiting, path), **pipes) as process:
-        try:
-            assert process.stdout.readline() == b"ready\n"
-            yield process
-        finally:
-            process.kill()
+def running(function):
+    """A process that has called the function, and now keeps its result and waits to be killed."""
+    with Victim(lambda victim: (function(), victim.stop_here(), signal.pause())) as victim:
+        assert victim.wait() == "stopped"
+        victim.resume()
+        yield victim
 
 
 def output_of(program, path, wrapper=()):
@@ -82,7 +81,7 @@ def exchange(cache, seed, turns=100):
     random, resolved = Random(seed), 0
     for turn in range(turns):
         names = [str(random.randrange(40)) for _ in range(3)]
-        wanted = [Random(name).randbytes(int(name) * 9 * KIB) for name in names]
+        wanted = [PAYLOADS.make(name) for name in names]
         with cache.begin() as transaction:
             for name, payload in zip(names, wanted, strict=True):
                 transaction.touch(name) if name in transaction else transaction.offer(name, payload)
@@ -229,13 +228,13 @@ def test_a_fork_waits_for_another_threads_commit(tmp_path, monkeypatch):
 
 
 def test_the_evictor_drains_to_its_threshold_and_clears_up_after_the_dead(tmp_path):
-    program = """
-        cache = SharedCache(path, evictor=False)
-        put(cache, "leased", bytes(MIB), lease="request")
-        snapshot = cache.begin()
-    """
+    def lease_and_begin():
+        with_no_evictor = open_cache(tmp_path)
+        put(with_no_evictor, "leased", bytes(MIB), lease="request")
+        return with_no_evictor.begin()
+
     with SharedCache(tmp_path, small()) as cache:
-        with running(program, tmp_path):
+        with running(lease_and_begin):
             for number in range(5):
                 put(cache, str(number), bytes(500 * KIB))
             eventually(lambda: cache.statistics().live_bytes < 2 * MIB)
@@ -249,27 +248,13 @@ def test_the_evictor_drains_to_its_threshold_and_clears_up_after_the_dead(tmp_pa
 
 def test_a_killed_readers_pages_come_back_without_an_evictor(tmp_path):
     with open_cache(tmp_path) as cache:
-        with running("snapshot = SharedCache(path, evictor=False).begin()", tmp_path):
+        with running(cache.begin):
             eventually(lambda: isinstance(put(cache, os.urandom(8).hex(), bytes(MIB)), Inline))
         assert {type(put(cache, str(n), bytes(MIB))) for n in range(30)} == {Reference}
 
 
-def test_a_sender_killed_inside_its_commit_leaves_nothing(tmp_path):
-    program = """
-        from cachelaw_impl.shared.writer import Writer
-        Writer.finish = lambda _: (print("ready", flush=True), sys.stdin.read())
-        put(SharedCache(path, evictor=False), "torn", bytes(3 * MIB))
-    """
-    with open_cache(tmp_path) as cache:
-        reference = put(cache, "a", b"a" * 3 * MIB)
-        with running(program, tmp_path):
-            assert get(cache, reference) == b"a" * 3 * MIB
-        put(cache, "b")
-        assert (keys(cache), cache.verify()) == (["a", "b"], [])
-
-
 def test_a_dead_owner_is_replaced_and_a_dead_evictor_restarted(tmp_path):
-    with running("cache = SharedCache(path, small())", tmp_path) as owner:
+    with running(lambda: SharedCache(tmp_path, small())) as owner:
         with SharedCache(tmp_path) as cache:
             eventually(lambda: cache.statistics().evictor_running)
             assert not cache.is_owner
@@ -313,11 +298,13 @@ def test_the_evictor_of_pid_1_works(tmp_path):
 
 
 def test_only_abandoned_temporary_caches_are_removed(tmp_path):
-    program = "cache = SharedCache.temporary(small(), path, evictor=False); put(cache, 'a')"
-    with running(program, tmp_path):
+    def create():
+        put(SharedCache.temporary(small(), tmp_path, evictor=False), "a")
+
+    with running(create):
         [inherited] = tmp_path.iterdir()
         survivor = SharedCache(inherited, evictor=False)
-        with running(program, tmp_path):
+        with running(create):
             assert len(list(tmp_path.iterdir())) == 2
     with survivor, SharedCache.temporary(small(), tmp_path, evictor=False) as new:
         assert set(tmp_path.iterdir()) == {inherited, new.directory}

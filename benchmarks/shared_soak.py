@@ -1,0 +1,275 @@
+"""Five senders and three receivers use one shared cache while they are killed and stopped.
+
+It fails at a wrong read, a lost lease, an error, a crash, a hang, damage, growing memory, or space
+that does not come back. The seed fixes what each process does, but not how they interleave.
+"""
+
+import argparse
+import itertools
+import mmap
+import sys
+import time
+from contextlib import suppress
+from functools import partial
+from random import Random
+
+import psutil
+
+from cachelaw_impl.shared import Inline, MissingError, Reference, Settings, SharedCache
+from cachelaw_impl.shared.control import WRITER
+from cachelaw_oracle.faults import until
+from cachelaw_oracle.payloads import Payloads
+from cachelaw_oracle.soak import Crew, Fault, soak
+
+MIB = 2**20
+SENDERS, RECEIVERS = range(5), range(5, 8)
+SPARED = SENDERS[0], RECEIVERS[0]
+"""Never killed, so that a leak has the whole run to show."""
+KEYS, SLOTS, LIVES = 2000, 12, 4
+# With no minimum age and room for a fraction of the keys, only its lease keeps an item.
+SETTINGS = Settings(
+    capacity_bytes=24 * MIB,
+    max_item_bytes=MIB // 4,
+    spare_bytes=16 * MIB,
+    chunk_bytes=16368,
+    min_age_seconds=0,
+    grace_seconds=1,
+    batch_bytes=MIB,
+)
+PAYLOADS, METADATA = Payloads(300_000), Payloads(100)
+KINDS = (
+    "commits",
+    "commits with an inline answer",
+    "releases",
+    "resets",
+    "reads",
+    "reads of a dead sender's lease",
+)
+
+
+class Board:
+    """Where senders post the references that they hold leases on, as a request would carry them.
+
+    Each life of a sender has a row: when it was last seen alive, whether it has been replaced, and
+    its posts. Each is one word, so that a kill tears none.
+    """
+
+    def __init__(self):
+        words = memoryview(mmap.mmap(-1, 8 * len(SENDERS) * LIVES * (SLOTS + 2))).cast("q")
+        self.rows = [words[at : at + SLOTS + 2] for at in range(0, len(words), SLOTS + 2)]
+
+    def take_row(self, sender, life):
+        self.rows[sender * LIVES + (life - 1) % LIVES][-2] = True
+        row = self.rows[sender * LIVES + life % LIVES]
+        for place in range(SLOTS + 1):
+            row[place] = 0
+        return row
+
+    @staticmethod
+    def post(row, slot, serial, reference):
+        row[slot] = (serial % 2**24 + 1) << 38 | reference.generation << 12 | int(reference.key)
+
+    @staticmethod
+    def reference(post):
+        return Reference(post >> 12 & 2**26 - 1, str(post & 2**12 - 1))
+
+    @staticmethod
+    def still_holds(row, slot, post):
+        """A sender takes a post down before it releases, and dies after it was last seen."""
+        in_grace = time.monotonic_ns() - row[-1] < 1e9 * SETTINGS.grace_seconds
+        return in_grace and row[slot] == post
+
+
+def send(directory, board, seed, index, life):
+    random, row = Random(f"{seed} {index} {life}"), board.take_row(index, life)
+    cache, requests = SharedCache(directory, evictor=index not in SPARED), [None] * SLOTS
+    for serial in itertools.count():
+        row[-1] = time.monotonic_ns()
+        with cache.begin() as transaction:
+            for _ in range(random.randint(1, 3)):
+                key, version = str(int(KEYS * random.random() ** 2)), random.getrandbits(63)
+                if key in transaction:
+                    METADATA.require_whole(key, transaction.metadata(key))
+                    transaction.touch(key)
+                else:
+                    transaction.offer(key, PAYLOADS.make(key, version), METADATA.make(key, version))
+            answers = transaction.commit(lease=f"request {serial}")
+        references = [answer for answer in answers if not isinstance(answer, Inline)]
+        for key, payload in set(answers) - set(references):
+            PAYLOADS.require_whole(key, payload)
+        yield "commits" if references == answers else "commits with an inline answer"
+        # Each slot is replaced half as often as the one before, so some leases are held for long.
+        slot = serial if serial < SLOTS else SLOTS - (random.getrandbits(SLOTS) | 1).bit_length()
+        row[slot] = 0
+        if requests[slot]:
+            cache.release(requests[slot])
+            yield "releases"
+        requests[slot] = f"request {serial}"
+        if references:
+            board.post(row, slot, serial, random.choice(references))
+        if random.random() < 1 / 1500:
+            cache.reset()
+            yield "resets"
+
+
+def receive(directory, board, seed, index, life):
+    random, cache = Random(f"{seed} {index} {life}"), SharedCache(directory, evictor=False)
+    while True:
+        row, slot = random.choice(board.rows), random.randrange(SLOTS)
+        if not (post := row[slot]) or not board.still_holds(row, slot, post):
+            if random.random() < 0.01:
+                time.sleep(0.001)  # Perhaps nothing is posted.
+            continue
+        leased, orphaned = board.reference(post), row[-2]
+        unleased = leased._replace(key=str(int(KEYS * random.random() ** 2)))
+        with cache.begin() as transaction:
+            time.sleep(random.random() / 1000)  # Commits and evictions pass the snapshot by.
+            with suppress(MissingError):
+                PAYLOADS.require_whole(unleased.key, transaction.get(unleased))
+            try:
+                PAYLOADS.require_whole(leased.key, transaction.get(leased))
+            except MissingError as error:
+                if board.still_holds(row, slot, post):
+                    raise AssertionError(f"lost lease: {error}") from None
+                continue
+        yield "reads of a dead sender's lease" if orphaned else "reads"
+
+
+class Faults:
+    def __init__(self, cache, crew, random):
+        self.cache, self.crew, self.random = cache, crew, random
+
+    def plan(self, kills):
+        """An evictor takes long to start, so it and its owner are killed less often."""
+        workers = [
+            Fault("kill a sender", partial(self.kill_one_of, SENDERS)),
+            Fault("kill a receiver", partial(self.kill_one_of, RECEIVERS)),
+            Fault("kill the holder of the write lock", self.kill_the_writer),
+        ] * 2
+        evictor = Fault("kill the evictor", self.kill_the_evictor)
+        owner = Fault("kill the owner", self.kill_the_owner)
+        between = [Fault("stop a process", self.stop_one)] * 3 + [Fault("verify", self.verify)]
+        turns = itertools.cycle([*workers, evictor, *workers, owner])
+        plan = []
+        for number, kill in enumerate(itertools.islice(turns, kills)):
+            plan += [between[number // 2 % len(between)], kill] if number % 2 else [kill]
+        return plan
+
+    def evictors(self):
+        """By the sender that has started one."""
+        processes = {index: psutil.Process(self.crew.workers[index].pid) for index in SENDERS}
+        return {index: child for index, each in processes.items() for child in each.children()}
+
+    def mortals(self, group):
+        return sorted(set(group) - set(SPARED) - set(self.evictors()))
+
+    def kill_one_of(self, group):
+        self.crew.replace(self.random.choice(self.mortals(group)))
+        return True
+
+    def kill_the_writer(self):
+        words = self.cache._user().store.control.words
+        for index in self.mortals(SENDERS) * 50:
+            if words[WRITER] == (worker := self.crew.workers[index]).pid:
+                worker.stop()
+                if words[WRITER] == worker.pid:
+                    self.crew.replace(index)
+                    return True
+                worker.resume()
+            time.sleep(0.0001)
+        return False
+
+    def kill_the_evictor(self):
+        for evictor in self.evictors().values() if self.cache.statistics().evictor_running else ():
+            evictor.kill()
+            return True
+        return False
+
+    def kill_the_owner(self):
+        for index in self.evictors() if self.cache.statistics().evictor_running else ():
+            self.crew.replace(index)
+            return True
+        return False
+
+    def stop_one(self):
+        worker = self.random.choice(self.crew.workers)
+        worker.stop()
+        time.sleep(self.random.random() / 5)
+        worker.resume()
+        return True
+
+    def verify(self):
+        if problems := self.cache.verify():
+            raise AssertionError(f"damage: {problems}")
+        return True
+
+
+def require_recovery(directory):
+    """With every worker killed, a new owner's evictor must get all of the capacity back."""
+    with SharedCache(directory) as cache:
+
+        def cleared():
+            figures = cache.statistics()
+            return not (figures.items or figures.garbage_bytes or figures.snapshot_pids)
+
+        cache.reset()
+        until(cleared, "the leases, snapshots or space of the dead did not come back")
+        for number in itertools.count():
+            with cache.begin() as transaction:
+                transaction.offer(str(number), bytes(SETTINGS.max_item_bytes // 2))
+                if isinstance(transaction.commit("fill")[0], Inline):
+                    break
+        free = SETTINGS.capacity_bytes - cache.statistics().live_bytes
+        if free > SETTINGS.max_item_bytes or cache.verify():
+            raise AssertionError(f"{free:,} bytes are lost, or there is damage: {cache.verify()}")
+
+
+def run(operations, kills, seed=0, parent="/dev/shm"):
+    """What was done, and the cache's own figures. Raises AssertionError."""
+    with SharedCache.temporary(SETTINGS, parent, evictor=False) as cache:
+        given = cache.directory, Board(), seed
+        works = [partial(send, *given, index) for index in SENDERS]
+        works += [partial(receive, *given, index) for index in RECEIVERS]
+        with Crew(works, KINDS) as crew:
+            soaked = soak(crew, Faults(cache, crew, Random(seed)).plan(kills), operations, SPARED)
+        figures = cache.statistics()
+        require_recovery(cache.directory)
+    return soaked, figures
+
+
+def positive(text):
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError("it must be at least 1")
+    return int(text)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--operations", type=positive, default=1_000_000, help="at least")
+    parser.add_argument("--kills", type=positive, default=500)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--parent", default="/dev/shm", help="where the cache is made")
+    started = time.monotonic()
+    try:
+        soaked, figures = run(**vars(parser.parse_args()))
+    except AssertionError as error:
+        sys.exit(f"FAILED: {error}")
+    counts = {
+        f"operations in {time.monotonic() - started:,.0f} s": sum(soaked.operations.values()),
+        **soaked.operations,
+        **soaked.faults,
+        "items admitted": figures.admitted,
+        "evicted by the evictor": figures.evicted_by_evictor,
+        "evicted by commits": figures.evicted_by_commits,
+    }
+    for name, count in counts.items():
+        print(f"{count:>12,}  {name}")
+    for index, peaks in soaked.footprints.items():
+        early, late = (f"{p.private_bytes / MIB:.2f} MiB and {p.descriptors} files" for p in peaks)
+        name = "sender" if index in SENDERS else "receiver"
+        print(f"the spared {name} peaked at {early} in the second quarter, {late} in the last")
+    print("no wrong read, no lost lease, no damage; all of the capacity came back")
+
+
+if __name__ == "__main__":
+    main()
