@@ -5,11 +5,13 @@ from dataclasses import replace
 
 import pytest
 
+from cachelaw.engines import load_adapters
 from cachelaw_oracle.explorer import explore
+from cachelaw_oracle.retrace import retrace
 from cachelaw_oracle.scope import Scope, scopes_for
 from cachelaw_spec import contracts
 from cachelaw_spec.policy import CONTRACT, Access, Config, Evict, Pin, Remove, Traits, laws
-from support import cachelaw
+from support import cachelaw, subject_of
 
 SCOPES = {(c.name, s.name): (c, s) for c in contracts().values() for s in scopes_for(c)}
 STATES = {
@@ -48,7 +50,7 @@ SMALL = Scope(
 
 @pytest.mark.parametrize(
     "key",
-    [pytest.param(key, marks=[pytest.mark.long] * SCOPES[key][1].deep) for key in SCOPES],
+    [pytest.param(key, marks=[pytest.mark.long] * SCOPES[key][1].deep) for key in STATES],
     ids="-".join,
 )
 def test_a_scope_passes_with_its_known_number_of_states(key):
@@ -114,6 +116,31 @@ def test_a_state_from_which_space_cannot_be_reclaimed_is_found():
     result = explore(CONTRACT, scope)
     assert result.problems == ["out of reach: empty"]
     assert result.stuck["empty"].operations == (Access("b"), Pin("b"))
+
+
+def test_a_way_out_that_is_too_drastic_does_not_count():
+    scope = replace(SMALL, recoverable={"empty": lambda state: not state.contents.items})
+    assert explore(CONTRACT, replace(scope, drastic=(Evict,))).stuck == {}
+    result = explore(CONTRACT, replace(scope, drastic=(Evict, Remove)))
+    assert result.stuck["empty"].operations == (Access("a"),)
+
+
+@pytest.mark.parametrize("contract", contracts())
+def test_no_law_is_idle_in_every_scope_that_has_it(contract):
+    scopes = [scope for scope in scopes_for(contracts()[contract]) if not scope.deep]
+    for law in {law for scope in scopes for law in scope.idle}:
+        able = [s for s in scopes if law.needs is None or getattr(s.traits, law.needs)]
+        assert not able or any(law not in scope.idle for scope in able), law.name
+
+
+def test_explored_paths_tell_a_cache_from_the_profile_that_it_claims():
+    adapters = {adapter.subject: adapter for adapter in load_adapters("reference", ["policy"])}
+    result = explore(CONTRACT, SMALL)
+    assert {type(path.operations[-1]) for path in result.paths} == {Access, Evict, Remove}
+    honest = retrace(result, [subject_of(adapters["fifo"]), subject_of(adapters["lru"])])
+    assert (honest.paths, honest.findings) == (len(result.paths), {})
+    pretender = retrace(result, [subject_of(replace(adapters["fifo"], profile="lru"))])
+    assert list(pretender.findings) == [("policy.follows-profile", "another choice")]
 
 
 def test_the_command_shows_the_counterexample_of_the_ordered_dict(tmp_path):

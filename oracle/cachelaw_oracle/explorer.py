@@ -4,8 +4,8 @@ It runs the spec's own step functions, so there is no second model to keep in ag
 """
 
 from collections import Counter
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field, is_dataclass, replace
 from typing import Any, Literal, NamedTuple
 
 from cachelaw_oracle.history import Finding, History, Identity, Step
@@ -38,6 +38,11 @@ class Exploration:
     """For each of the scope's `sometimes` that happened, a history that ends with it."""
     stuck: dict[str, History] = field(default_factory=dict)
     """For each of its `recoverable` that was lost, a history after which it is out of reach."""
+    paths: list[History] = field(default_factory=list)
+    """One history for each kind of transition, which ends with it. Transitions are of one kind if
+    they have the same type of operation, exercise the same laws, fill the same fields of the
+    observation, and change the same fields of the profile's state. The first witness of a
+    `sometimes` is a kind of its own."""
 
     @property
     def problems(self) -> list[str]:
@@ -49,9 +54,8 @@ class Exploration:
         if self.finished:
             held = [law for law in self.scope.breaks if law not in broken]
             found += [f"{law.name} was expected to break" for law in held]
-            found += [
-                f"{law.name} was never exercised" for law in self.laws if not self.exercised[law]
-            ]
+            due = [law for law in self.laws if law not in self.scope.idle]
+            found += [f"{law.name} was never exercised" for law in due if not self.exercised[law]]
             found += [
                 f"never happened: {n}" for n in self.scope.sometimes if n not in self.witnesses
             ]
@@ -88,6 +92,8 @@ class _World(NamedTuple):
     model: Any
     twin: Any
     """The state of the profile that has to give the same answers, while that binds."""
+    memory: Any = None
+    """The monitor's."""
 
 
 class _Node(NamedTuple):
@@ -105,18 +111,22 @@ class _Search:
         subject = replace(
             profile_subject(contract, scope.profile), traits=scope.traits, profile=self.twin
         )
-        self.result = Exploration(contract, scope, tuple(filter(subject.supports, contract.laws)))
+        laws = tuple(filter(subject.supports, contract.laws))
+        monitored = (scope.monitor.law,) if scope.monitor else ()
+        self.result = Exploration(contract, scope, (*laws, *monitored))
         start = _World(
             contract.start(scope.config, scope.traits),
             self.profile.start(scope.config),
             self.twin.start(scope.config) if self.twin else None,
+            scope.monitor.start if scope.monitor else None,
         )
-        self.nodes, self.numbers = [_Node(start, 0, 0, None)], {start: 0}
+        self.nodes, self.numbers = [_Node(start, 0, 0, None)], {self.identify(start): 0}
+        self.kinds: set[tuple[Any, ...]] = set()
         self.sources: list[set[int]] = [set()]
 
     def expand(self, number: int) -> None:
         """Try every operation in a state. The search does not go on past a broken law."""
-        world, result = self.nodes[number].world, self.result
+        world, result, sometimes = self.nodes[number].world, self.result, self.scope.sometimes
         for operation in self.scope.operations(world.judged):
             if self.contract.objection(world.judged, operation) is not None:
                 continue
@@ -126,11 +136,15 @@ class _Search:
             for violation in violations:
                 if (identity := (violation.law.name, violation.cause)) not in result.findings:
                     result.findings[identity] = Finding(violation, self.history(number, step))
-            for name, happens in self.scope.sometimes.items():
-                if name not in result.witnesses and happens(world.judged, step, after.judged):
-                    result.witnesses[name] = self.history(number, step)
+            awaited = (each for each in sometimes.items() if each[0] not in result.witnesses)
+            news = tuple(name for name, test in awaited if test(world.judged, step, after.judged))
+            result.witnesses.update({name: self.history(number, step) for name in news})
             if all(violation.law.level == "advisory" for violation in violations):
                 self.reach(after, number, step)
+                changes = _filled(step.observation), _changed(world.model, after.model)
+                if (kind := (type(operation), exercised, changes, news)) not in self.kinds:
+                    self.kinds.add(kind)
+                    result.paths.append(self.history(number, step))
 
     def take(self, world: _World, operation: Any) -> tuple[Step, Judgement]:
         try:
@@ -149,15 +163,26 @@ class _Search:
                 evidence += check_profile(self.universal, predicted, observation)
             else:
                 twin = None
-        return Step(operation, observation), judgement(_World(judged, model, twin), evidence)
+        memory = None
+        if monitor := self.scope.monitor:
+            memory, violations, exercised = monitor.judge(world.memory, operation, observation)
+            evidence += (*exercised, *violations)
+        after = _World(judged, model, twin, memory)
+        return Step(operation, observation), judgement(after, evidence)
+
+    def identify(self, world: _World) -> Hashable:
+        view = self.scope.view
+        return (view(world.judged, world.model), world.twin, world.memory) if view else world
 
     def reach(self, world: _World, parent: int, step: Step) -> None:
-        number = self.numbers.setdefault(world, len(self.nodes))
+        if world == self.nodes[parent].world:
+            return
+        number = self.numbers.setdefault(self.identify(world), len(self.nodes))
         if number == len(self.nodes):
             self.result.states, self.result.depth = number + 1, self.nodes[parent].depth + 1
             self.nodes.append(_Node(world, self.result.depth, parent, step))
             self.sources.append(set())
-        if self.scope.recoverable:
+        if self.scope.recoverable and not isinstance(step.operation, self.scope.drastic):
             self.sources[number].add(parent)
 
     def history(self, number: int, *then: Step) -> History:
@@ -178,3 +203,25 @@ class _Search:
                 pending += found
             if lost:
                 self.result.stuck[name] = self.history(min(lost))
+
+
+def _fields(value: Any) -> Iterable[Any]:
+    if is_dataclass(value):
+        return [getattr(value, name) for name in value.__dataclass_fields__]
+    return value if isinstance(value, tuple) else [value]
+
+
+def _filled(value: Any) -> Hashable:
+    """Which fields hold something. In a tuple of records, the same for each of those."""
+    return tuple(
+        frozenset(map(_filled, each))
+        if isinstance(each, tuple) and each and is_dataclass(each[0])
+        else each is not False and each not in (None, (), frozenset(), {})
+        for each in _fields(value)
+    )
+
+
+def _changed(before: Any, after: Any) -> Hashable:
+    return tuple(
+        a is not b and a != b for a, b in zip(_fields(before), _fields(after), strict=False)
+    )

@@ -2,12 +2,22 @@
 
 import importlib
 import importlib.util
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from cachelaw_oracle.history import Step
-from cachelaw_spec import Contract, Law
+from cachelaw_spec import Contract, Judgement, Law
+
+
+@dataclass(frozen=True)
+class Monitor:
+    """A further judge, with a memory of its own, for a claim that is not one of the contract's."""
+
+    law: Law
+    start: Any
+    judge: Callable[[Any, Any, Any], Judgement]
+    """memory, operation, observation -> memory, violations, premises met"""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,8 +43,16 @@ class Scope:
     """state, step, next state -> whether this is something that has to happen somewhere."""
     recoverable: Mapping[str, Callable[[Any], bool]] = field(default_factory=dict)
     """state -> whether this is a kind of state that has to stay within reach from every other."""
+    drastic: tuple[type, ...] = ()
+    """The operations that do not count as a way to reach those."""
     breaks: tuple[Law, ...] = ()
     """The laws that the profile is known to break here. It is a failure if one holds."""
+    idle: tuple[Law, ...] = ()
+    """The laws whose premise cannot arise here. Another scope has to exercise them."""
+    monitor: Monitor | None = None
+    view: Callable[[Any, Any], Hashable] | None = None
+    """the judge's state, the profile's -> what matters of them. Of the states with one view, only
+    the first is explored, so they must have the same futures but for names."""
     deep: bool = False
     """Explored only at deep effort."""
 

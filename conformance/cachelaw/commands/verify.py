@@ -2,6 +2,7 @@
 
 import json
 import sys
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +15,31 @@ from cachelaw.errors import InputError
 from cachelaw.files import FORMAT, check_writable, write_text
 from cachelaw.histories import encode_history
 from cachelaw.notation import show_fields
-from cachelaw_oracle import History
+from cachelaw.wire.client import connect
+from cachelaw_oracle import Finding, History
 from cachelaw_oracle.explorer import MAX_STATES, Exploration, explore
+from cachelaw_oracle.retrace import Retracing, retrace
 from cachelaw_oracle.scope import Scope, scopes_for
 from cachelaw_spec import Contract, contracts
 
 _STYLES = {"pass": "green", "fail": "bold red", "unknown": "yellow"}
+
+
+@dataclass
+class _Checked:
+    """A scope explored in the spec, and then retraced on our own caches."""
+
+    explored: Exploration
+    retraced: Retracing
+
+    @property
+    def problems(self) -> list[str]:
+        broken = dict.fromkeys(law for law, _ in self.retraced.findings)
+        return [*self.explored.problems, *(f"our own cache breaks {law}" for law in broken)]
+
+    @property
+    def verdict(self) -> str:
+        return "fail" if self.problems else self.explored.verdict
 
 
 @click.command()
@@ -63,8 +83,9 @@ def verify(
     chosen = _choose(wanted, names, deep=effort == "deep")
     if json_path:
         check_writable(json_path)
-    results = [_explore(contract, scope, max_states) for contract, scope in chosen]
-    headers = ("contract", "scope", "states", "transitions", "depth", "verdict", "bounds")
+    results = _retrace([_explore(contract, scope, max_states) for contract, scope in chosen])
+    counted = ("states", "transitions", "depth", "replayed")
+    headers = ("contract", "scope", *counted, "verdict", "bounds")
     terminal.show_table(headers, [_row(result) for result in results])
     terminal.say()
     for result in results:
@@ -72,7 +93,7 @@ def verify(
     verdicts = [result.verdict for result in results]
     counts = ", ".join(f"{verdicts.count(each)} {each}" for each in _STYLES if each in verdicts)
     status = 1 if "fail" in verdicts else 3 if "unknown" in verdicts else 0
-    states = sum(result.states for result in results)
+    states = sum(result.explored.states for result in results)
     terminal.say(f"scopes: {counts}; {states:,} states", "bold red" if status else "bold green")
     if json_path:
         report = {"format": FORMAT, "scopes": [_to_json(result) for result in results]}
@@ -105,19 +126,28 @@ def _explore(contract: Contract, scope: Scope, max_states: int) -> Exploration:
         return explore(contract, scope, max_states=max_states, watch=watch)
 
 
+def _retrace(explorations: list[Exploration]) -> list[_Checked]:
+    names = list(dict.fromkeys(each.contract.name for each in explorations))
+    with Console(stderr=True).status("replaying paths"), connect("reference", names) as loaded:
+        subjects = [each.subject for each in loaded]
+        return [_Checked(each, retrace(each, subjects)) for each in explorations]
+
+
 def _bounds(scope: Scope) -> str:
     steps = "" if scope.max_steps is None else f"; up to {scope.max_steps} steps"
     return f"{show_fields(scope.config)}; {scope.bounds}{steps}"
 
 
-def _row(result: Exploration) -> tuple[str | Text, ...]:
+def _row(checked: _Checked) -> tuple[str | Text, ...]:
+    result, paths = checked.explored, checked.retraced.paths
     counts = (f"{count:,}" for count in (result.states, result.transitions, result.depth))
-    verdict = Text(result.verdict, _STYLES[result.verdict])
-    return (result.contract.name, result.scope.name, *counts, verdict, _bounds(result.scope))
+    replayed = f"{paths} of {len(result.paths)}" if paths else "none"
+    verdict, scope = Text(checked.verdict, _STYLES[checked.verdict]), result.scope
+    return result.contract.name, scope.name, *counts, replayed, verdict, _bounds(scope)
 
 
-def _explain(result: Exploration) -> None:
-    scope = result.scope
+def _explain(checked: _Checked) -> None:
+    result, scope = checked.explored, checked.explored.scope
     for finding in result.findings.values():
         violation = finding.violation
         if violation.law in scope.breaks:
@@ -132,7 +162,13 @@ def _explain(result: Exploration) -> None:
         terminal.say(f"STUCK: {name} is out of reach", "bold red")
         _show_history(scope, history)
         terminal.say()
-    for problem in result.problems:
+    for finding in checked.retraced.findings.values():
+        terminal.show_violation(finding.violation)
+        terminal.say("  on our own cache, which claims the profile,")
+        _show_history(scope, finding.history)
+        terminal.show_difference(finding.violation)
+        terminal.say()
+    for problem in checked.problems:
         terminal.say(f"{scope.name}: {problem}", "bold red")
     if not result.finished:
         terminal.say(f"{scope.name}: given up. Raise --max-states to finish it.", "yellow")
@@ -144,14 +180,14 @@ def _show_history(scope: Scope, history: History) -> None:
         terminal.show_step(number, step)
 
 
-def _to_json(result: Exploration) -> dict[str, Any]:
-    scope = result.scope
+def _to_json(checked: _Checked) -> dict[str, Any]:
+    result, retraced, scope = checked.explored, checked.retraced, checked.explored.scope
 
     def shown(history: History | None) -> dict[str, Any] | None:
         return encode_history(history, scope.profile) if history else None
 
-    findings = [
-        {
+    def found(finding: Finding) -> dict[str, Any]:
+        return {
             "law": finding.violation.law.name,
             "cause": finding.violation.cause,
             "expected": finding.violation.expected,
@@ -159,8 +195,7 @@ def _to_json(result: Exploration) -> dict[str, Any]:
             "known": finding.violation.law in scope.breaks,
             "history": shown(finding.history),
         }
-        for finding in result.findings.values()
-    ]
+
     return {
         "contract": result.contract.name,
         "scope": scope.name,
@@ -171,10 +206,16 @@ def _to_json(result: Exploration) -> dict[str, Any]:
         "states": result.states,
         "transitions": result.transitions,
         "depth": result.depth,
-        "verdict": result.verdict,
-        "problems": result.problems,
+        "verdict": checked.verdict,
+        "problems": checked.problems,
         "exercised": {law.name: result.exercised[law] for law in result.laws},
         "sometimes": {name: shown(result.witnesses.get(name)) for name in scope.sometimes},
         "stuck": {name: shown(history) for name, history in result.stuck.items()},
-        "findings": findings,
+        "findings": [found(each) for each in result.findings.values()],
+        "kinds": len(result.paths),
+        "replayed": {
+            "paths": retraced.paths,
+            "steps": retraced.steps,
+            "findings": [found(each) | {"known": False} for each in retraced.findings.values()],
+        },
     }
