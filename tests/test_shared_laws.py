@@ -43,7 +43,10 @@ def test_a_cache_that_makes_other_choices_than_its_profile_is_caught():
 
 def test_every_law_has_a_wrong_cache():
     universal = {"shared.follows-profile", "shared.calls-end"}  # See above, and test_supervision.
-    assert {law for law, _ in WRONG.values()} | universal == {law.name for law in CONTRACT.laws}
+    raced = {"shared.is-linearizable"}  # See test_races.
+    assert {law for law, _ in WRONG.values()} | universal | raced == {
+        law.name for law in CONTRACT.laws
+    }
 
 
 @pytest.mark.parametrize("cache", RIGHT)

@@ -13,11 +13,13 @@ class Adapter:
 
     `open` takes the contract's `Config` and returns a new, empty cache. That object has a method
     for each operation, named in lower case, which takes the operation and returns the observation.
-    If it has a `close` method, that is called before the next cache is opened.
+    If it has a `close` method, that is called before the next cache is opened. With the trait
+    `processes`, `open` is also called with a directory after the `Config`, in each of several
+    processes, and returns that process's handle on the one cache that they keep there.
     """
 
     contract: str
-    open: Callable[[Any], object]
+    open: Callable[..., object]
     _: KW_ONLY
     traits: Any = None
     """The contract's `Traits`. None stands for its defaults."""

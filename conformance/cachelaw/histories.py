@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from cachelaw import codec
 from cachelaw.errors import InputError
 from cachelaw.files import FORMAT, check_format, read_json, write_text
 from cachelaw_oracle import Finding, History, Step
+from cachelaw_oracle.history import Span
 from cachelaw_spec import Contract, contracts
 from cachelaw_spec.universal import Crashed, Failure, Hung, Raised
 
@@ -23,6 +25,7 @@ class _StepFile(msgspec.Struct, forbid_unknown_fields=True):
     operation: dict[str, Any]
     observation: dict[str, Any] | None = None
     failure: dict[str, Any] | None = None
+    span: dict[str, Any] | None = None
 
 
 class _HistoryFile(msgspec.Struct):
@@ -49,6 +52,8 @@ def _encode_step(step: Step) -> dict[str, Any]:
         data["failure"] = {"kind": kind, **codec.encode(step.observation)}
     elif step.observation is not None:
         data["observation"] = codec.encode(step.observation)
+    if step.span:
+        data["span"] = codec.encode(step.span)
     return data
 
 
@@ -96,7 +101,8 @@ def decode_history(data: Any) -> History:
         config: Any = codec.decode(file.config, contract.config)
         for number, step in enumerate(file.steps, 1):
             place = f"step {number}"
-            steps.append(_decode_step(contract, step))
+            span = None if step.span is None else codec.decode(step.span, Span)
+            steps.append(replace(_decode_step(contract, step), span=span))
     except ValueError as error:
         raise ValueError(f"{place}: {error}") from None
     return History(contract.name, config, tuple(steps))

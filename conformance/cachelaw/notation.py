@@ -60,8 +60,11 @@ def printable(text: str) -> str:
 
 
 def step_lines(number: int, step: Step) -> Iterator[Line]:
-    yield Line(f"  {number:>2}. {show_operation(step.operation)}")
-    if step.observation is not None:
+    where = f"[{span.process} {span.start}-{span.end}] " if (span := step.span) else ""
+    yield Line(f"  {number:>2}. {where}{show_operation(step.operation)}")
+    if span and span.killed:
+        yield Line("        -> killed: it may or may not have happened", "dim")
+    elif step.observation is not None and (not span or show_observation(step.observation)):
         yield Line(f"        -> {show_observation(step.observation)}", "dim")
 
 

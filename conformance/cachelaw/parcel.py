@@ -12,6 +12,7 @@ from cachelaw.report import SubjectRun
 from cachelaw.wire.client import recorded_subject
 from cachelaw.wire.messages import SubjectDescription
 from cachelaw_oracle import Finding, Tally
+from cachelaw_oracle.search import Races
 from cachelaw_spec import Violation
 
 
@@ -35,6 +36,8 @@ class _Run(msgspec.Struct):
     fixed: list[Entry]
     error: str | None
     error_history: dict[str, Any] | None
+    spawns: bool
+    races: Races
 
 
 def pack(run: SubjectRun) -> bytes:
@@ -61,16 +64,18 @@ def pack(run: SubjectRun) -> bytes:
         run.fixed,
         run.error,
         encode_history(run.error_history, loaded.name) if run.error_history else None,
+        subject.spawn is not None,
+        tally.races,
     )
     return msgspec.json.encode(parcel)
 
 
 def unpack(data: bytes) -> SubjectRun:
     parcel = msgspec.json.decode(data, type=_Run)
-    loaded = recorded_subject(parcel.subject)
+    loaded = recorded_subject(parcel.subject, parcel.spawns)
     laws = {law.name: law for law in loaded.subject.contract.laws}
     tally = Tally(parcel.histories, parcel.steps, Counter(parcel.exercised))
-    tally.unrepeated = parcel.unrepeated
+    tally.unrepeated, tally.races = parcel.unrepeated, parcel.races
     for each in parcel.findings:
         violation = Violation(laws[each.law], each.cause, each.expected, each.observed)
         finding = Finding(violation, decode_history(each.history), each.repeats)

@@ -68,6 +68,7 @@ class SubjectRun:
         tally.histories += other.tally.histories
         tally.steps += other.tally.steps
         tally.unrepeated += other.tally.unrepeated
+        tally.races += other.tally.races
         tally.exercised.update(other.tally.exercised)
         for identity, finding in other.tally.findings.items():
             both = (tally.findings.get(identity, finding), finding)
@@ -140,6 +141,7 @@ def _subject(run: SubjectRun) -> dict[str, Any]:
         "histories": run.tally.histories,
         "steps": run.tally.steps,
         "unrepeated": run.tally.unrepeated,
+        "races": codec.encode(run.tally.races),
         "error": run.error,
         "error_history": run.error_history and encode_history(run.error_history, run.loaded.name),
     }

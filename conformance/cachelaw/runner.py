@@ -11,6 +11,8 @@ from cachelaw.wire.client import LoadedSubject
 from cachelaw_oracle import Step, Tally, search
 from cachelaw_oracle.checker import begin, replay_steps
 from cachelaw_oracle.generator import Effort
+from cachelaw_oracle.linearizer import linearize
+from cachelaw_oracle.racing import race
 from cachelaw_oracle.subject import Driver
 from cachelaw_spec.universal import Raised
 
@@ -42,9 +44,11 @@ def check_subject(
         driver.restart()
         # Only its own history can retire an entry: a search may simply miss it.
         for deviation in (each for each in deviations if each.covers(loaded)):
-            _try_known(run, deviation)
+            (_judge_known if deviation.history.concurrent else _try_known)(run, deviation)
         given, subject = list(run.tally.findings.values()), replace(loaded.subject, driver=driver)
         run.tally = search(subject, seed, effort, watch=watch, given=given, subjects=subjects)
+        if not driver.error:
+            race(loaded.subject, seed, effort, run.tally, watch=watch, subjects=subjects)
     except EngineError as error:
         run.error = str(error)
     run.error = driver.error or run.error
@@ -89,6 +93,21 @@ def _set_errors_apart(run: SubjectRun) -> None:
             del run.tally.findings[finding.identity]
             run.error = last.observation.message
             run.error_history = replace(finding.history, steps=(*before, Step(last.operation)))
+
+
+def _judge_known(run: SubjectRun, deviation: Deviation) -> None:
+    """A race cannot be run again, so its entry stands for as long as its record is wrong."""
+    subject = run.loaded.subject
+    try:
+        ruling = linearize(subject.contract, subject.traits, deviation.history, subject.profile)
+    except ValueError as error:
+        raise InputError(f"{deviation.entry.history}, {error}") from None
+    found = [each for each in ruling.findings if each.identity == deviation.identity]
+    if found or ruling.unknown:
+        run.known[deviation.identity] = deviation.entry
+        run.tally.findings |= {each.identity: each for each in found}
+    else:
+        run.fixed.append(deviation.entry)
 
 
 def _try_known(run: SubjectRun, deviation: Deviation) -> None:

@@ -146,6 +146,9 @@ def show_runs(runs: Sequence[SubjectRun], seed: int, *, verbose: bool = False) -
 def _show_laws(run: SubjectRun, seed: int) -> None:
     loaded, tally = run.loaded, run.tally
     say(f"{loaded}: {tally.histories:,} histories, {tally.steps:,} steps, seed {seed}", "bold")
+    if (races := tally.races).histories:
+        counts = f"{races.histories:,} histories, {races.calls:,} calls, {races.kills:,} kills"
+        say(f"on real processes: {counts}")
     if traits := show_fields(loaded.subject.traits):
         say(f"traits: {traits}")
     if loaded.profile:
@@ -198,6 +201,9 @@ def _show_news(run: SubjectRun, told: set[Identity], *, named: bool) -> None:
         lines.append(
             Line(f"{count} hangs or crashes did not repeat, and are not counted.", "yellow")
         )
+    if count := run.tally.races.unknown:
+        text = f"unknown: the search for a legal order gave up on {count} concurrent histories."
+        lines.append(Line(text, "yellow"))
     lines += [Line("")] if lines else []
     for finding in (finding for law in run.laws for finding in run.new_findings(law)):
         story = list(finding_lines(finding, run.replays.get(finding.identity)))

@@ -10,10 +10,26 @@ Identity = tuple[str, str]
 
 
 @dataclass(frozen=True)
+class Span:
+    """Where and when a call ran, in a history of several processes. Times only give an order."""
+
+    process: str
+    start: int
+    end: int
+    killed: bool = False
+    """The process was killed in this call, which may or may not have taken effect."""
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.start < self.end:
+            raise ValueError("a span starts at 0 or later, and ends after it starts")
+
+
+@dataclass(frozen=True)
 class Step:
     operation: Any
     observation: Any = None
-    """None in a history that has been written down but not yet run."""
+    """None in a history that has been written down but not yet run, and if nobody answered."""
+    span: Span | None = None
 
 
 @dataclass(frozen=True)
@@ -25,6 +41,11 @@ class History:
     @property
     def operations(self) -> tuple[Any, ...]:
         return tuple(step.operation for step in self.steps)
+
+    @property
+    def concurrent(self) -> bool:
+        """Whether this is a record of several processes, which can be judged but not run again."""
+        return any(step.span for step in self.steps)
 
 
 @dataclass(frozen=True)

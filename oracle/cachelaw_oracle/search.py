@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import astuple, dataclass, field, replace
+from operator import add
 
 import hypothesis
 from hypothesis.stateful import run_state_machine_as_test
@@ -22,6 +23,20 @@ WITNESSES = 3
 """How many histories of each finding are shrunk. One alone may stop short of the minimum."""
 
 
+@dataclass(frozen=True)
+class Races:
+    """What has been run on several real processes."""
+
+    histories: int = 0
+    calls: int = 0
+    kills: int = 0
+    unknown: int = 0
+    """The histories for which the search for a legal order gave up. They exercise no law."""
+
+    def __add__(self, other: "Races") -> "Races":
+        return Races(*map(add, astuple(self), astuple(other)))
+
+
 @dataclass
 class Tally:
     """What a search has done and found so far."""
@@ -33,6 +48,7 @@ class Tally:
     findings: dict[Identity, Finding] = field(default_factory=dict)
     unrepeated: int = 0
     """Hangs and crashes that a replay did not repeat. They are not findings."""
+    races: Races = field(default_factory=Races)
 
 
 class _Stop(BaseException):

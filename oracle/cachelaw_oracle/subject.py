@@ -1,5 +1,6 @@
 """What the oracle needs of a cache under test."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -20,16 +21,41 @@ class Driver(Protocol):
         """Forget whatever earlier caches may have left behind in the engine's process."""
 
 
+class Process(Protocol):
+    """One of several processes of an engine that use the same cache."""
+
+    def join(self, config: Any, directory: str) -> None:
+        """Leave the last cache, and open the one in the directory. The first to do so makes it."""
+
+    def step(self, operation: Any) -> Any:
+        """The observation, or a `Failure`."""
+
+    def pause(self, operation: Any, at: float) -> Any:
+        """Run about this share of an operation, and return None. Or else all of it, as `step`."""
+
+    def resume(self) -> Any:
+        """Run the rest of a paused operation, and return as `step` does."""
+
+    def restart(self) -> None:
+        """Kill the process and wait until it is gone. The next `join` is made by a new one."""
+
+    def close(self) -> None: ...
+
+
 @dataclass(frozen=True)
 class Subject:
     contract: Contract
     traits: Any
     profile: Profile | None
     driver: Driver
+    spawn: Callable[[], Process] | None = None
+    """Starts a further process of the engine, if that can be done."""
 
     def supports(self, law: Law) -> bool:
         if law == universal_laws(self.contract.name).follows_profile:
             return self.profile is not None
+        if law.needs == "processes" and self.spawn is None:
+            return False
         return law.needs is None or bool(getattr(self.traits, law.needs))
 
 

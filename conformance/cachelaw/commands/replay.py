@@ -10,11 +10,18 @@ import click
 from cachelaw import options, terminal
 from cachelaw.errors import EngineError, InputError
 from cachelaw.histories import load_history
-from cachelaw.notation import show_fields, show_observation, show_operation, violation_lines
+from cachelaw.notation import (
+    history_lines,
+    show_fields,
+    show_observation,
+    show_operation,
+    violation_lines,
+)
 from cachelaw.wire.client import LoadedSubject, connect
 from cachelaw.wire.program import Program
 from cachelaw_oracle import History, Step
 from cachelaw_oracle.checker import begin, replay_steps
+from cachelaw_oracle.linearizer import linearize
 from cachelaw_spec import Violation
 
 
@@ -33,7 +40,11 @@ def replay(
     timeout_seconds: float,
     in_process: bool,
 ) -> None:
-    """Run one saved history, step by step, and judge the answers that ENGINE gives now."""
+    """Run one saved history, step by step, and judge the answers that ENGINE gives now.
+
+    A history of several processes cannot be run again. Its recorded answers are judged instead,
+    by the traits and profile of ENGINE.
+    """
     engine, *others = options.engines([name] if name else [], programs, in_process)
     if others:
         raise InputError("a history is replayed on one engine: name it or give one --exec")
@@ -44,7 +55,8 @@ def replay(
         ) as subjects:
             if not subjects:
                 raise EngineError(f"it has no adapter for {history.contract}")
-            broken = _replay(_choose(subjects, subject, recorded_on), history, path)
+            run = _judge_again if history.concurrent else _replay
+            broken = run(_choose(subjects, subject, recorded_on), history, path)
     except EngineError as error:
         raise EngineError(f"cannot replay on {engine}: {error}") from None
     if not broken:
@@ -71,6 +83,25 @@ def _replay(loaded: LoadedSubject, history: History, path: Path) -> bool:
     except ValueError as error:
         raise InputError(f"{path}, {error}") from None
     return any(each.violation.law.level != "advisory" for each in checker.findings.values())
+
+
+def _judge_again(loaded: LoadedSubject, history: History, path: Path) -> bool:
+    subject = loaded.subject
+    try:
+        ruling = linearize(subject.contract, subject.traits, history, subject.profile)
+    except ValueError as error:
+        raise InputError(f"{path}, {error}") from None
+    terminal.say(f"{loaded}: a record of several processes, judged but not run again", "bold")
+    terminal.show_lines(history_lines(history))
+    if ruling.unknown:
+        raise EngineError("the verdict is unknown, for the search for a legal order gave up")
+    if ruling.order:
+        kind = "longest possible" if len(ruling.order) < len(history.steps) else "best"
+        order = " ".join(map(str, ruling.order))
+        terminal.say(f"The {kind if ruling.findings else 'legal'} order: {order}")
+    for finding in ruling.findings:
+        terminal.show_lines(violation_lines(finding.violation))
+    return bool(ruling.findings)
 
 
 def _show(

@@ -3,7 +3,8 @@
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -109,15 +110,15 @@ def connect(
         described = [each for each in reply.subjects if not wanted or each.contract in wanted]
         if len({(each.contract, each.subject) for each in described}) < len(described):
             raise EngineError("two of its subjects for one contract have the same name")
-        yield [_subject(each, link) for each in described]
+        yield [_subject(each, link, not isinstance(transport, InProcess)) for each in described]
 
 
-def recorded_subject(described: messages.SubjectDescription) -> LoadedSubject:
+def recorded_subject(described: messages.SubjectDescription, spawns: bool) -> LoadedSubject:
     """A subject as a report describes it, with no engine behind it."""
-    return _subject(described, _Link(InProcess(()), 0, 0))
+    return _subject(described, _Link(InProcess(()), 0, 0), spawns)
 
 
-def _subject(described: messages.SubjectDescription, link: _Link) -> LoadedSubject:
+def _subject(described: messages.SubjectDescription, link: _Link, spawns: bool) -> LoadedSubject:
     name, claimed = described.subject, described.profile
     if not (contract := contracts().get(described.contract)):
         raise EngineError(f"no contract {described.contract!r}; there are {', '.join(contracts())}")
@@ -129,7 +130,8 @@ def _subject(described: messages.SubjectDescription, link: _Link) -> LoadedSubje
     except ValueError as error:
         raise EngineError(f"the traits of {name!r} are wrong: {error}") from None
     profile = contract.profiles[claimed] if claimed else None
-    subject = Subject(contract, traits, profile, _WireDriver(link, contract, name))
+    spawn = partial(_WireProcess, link, contract, name) if spawns else None
+    subject = Subject(contract, traits, profile, _WireDriver(link, contract, name), spawn)
     return LoadedSubject(
         described.engine, described.version, name, claimed, subject, link.transport
     )
@@ -148,11 +150,15 @@ class _WireDriver:
         brief = min(seconds, max(0.02, 50 * self._usual_seconds))
         started = time.monotonic()
         reply = self._link.ask(call, brief if hurried else seconds)
+        if isinstance(reply, messages.Observed):
+            self._usual_seconds += (time.monotonic() - started - self._usual_seconds) / 16
+        return self._observation(operation, call, reply)
+
+    def _observation(self, operation: Any, call: messages.Call, reply: Any) -> Any:
         if isinstance(reply, Crashed | Hung):
             return reply
         if isinstance(reply, messages.Raised):
             return Raised(reply.exception, reply.message, reply.where)
-        self._usual_seconds += (time.monotonic() - started - self._usual_seconds) / 16
         try:
             return codec.decode(reply.observation, self._contract.operations[type(operation)])
         except (ValueError, RecursionError) as error:
@@ -161,6 +167,29 @@ class _WireDriver:
 
     def restart(self) -> None:
         self._link.transport.restart()
+
+
+class _WireProcess(_WireDriver):
+    def __init__(self, link: _Link, contract: Contract, name: str) -> None:
+        super().__init__(replace(link, transport=link.transport.another()), contract, name)
+        self._paused: Any = None
+
+    def join(self, config: Any, directory: str) -> None:
+        call = messages.Join(self._contract.name, self._name, codec.encode(config), directory)
+        self._link.insist(call)
+
+    def pause(self, operation: Any, at: float) -> Any:
+        call, self._paused = messages.Pause(codec.encode_operation(operation), at), operation
+        reply = self._link.ask(call, self._link.step_seconds)
+        paused = isinstance(reply, messages.Paused)
+        return None if paused else self._observation(operation, call, reply)
+
+    def resume(self) -> Any:
+        call = messages.Resume()
+        return self._observation(self._paused, call, self._link.ask(call, self._link.step_seconds))
+
+    def close(self) -> None:
+        self._link.transport.close()
 
 
 def _bad_reply(call: messages.Call, line: bytes, problem: str) -> EngineError:

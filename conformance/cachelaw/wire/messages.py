@@ -42,6 +42,27 @@ class Step(_Call):
     """One of the contract's operations, named by its `op`."""
 
 
+class Join(Open):
+    """Leave the last cache, and open the one that several processes share in a directory.
+
+    Only a subject with the trait `processes` gets this call, `pause` or `resume`.
+    """
+
+    directory: str
+    """Empty for the first process to join, which makes the cache. One process joins at a time."""
+
+
+class Pause(Step):
+    """Run a part of an operation, and wait. It is also right to run all of it, as for `step`."""
+
+    at: float
+    """About what share of the operation to run, from 0 to 1."""
+
+
+class Resume(_Call):
+    """Run the rest of the paused operation."""
+
+
 class SubjectDescription(msgspec.Struct, forbid_unknown_fields=True):
     """One cache in one configuration."""
 
@@ -69,6 +90,10 @@ class Opened(_Reply):
     """The cache is ready."""
 
 
+class Paused(_Reply):
+    """The operation waits. Next comes `resume`, or the process is killed."""
+
+
 class Observed(_Reply):
     """The operation ran."""
 
@@ -91,13 +116,16 @@ class Error(_Reply):
     message: str
 
 
-Call = Describe | Open | Step
-Reply = Described | Opened | Observed | Raised | Error
+Call = Describe | Open | Step | Join | Pause | Resume
+Reply = Described | Opened | Paused | Observed | Raised | Error
 
 ANSWERS: dict[type, tuple[type, ...]] = {
     Describe: (Described,),
     Open: (Opened,),
     Step: (Observed, Raised),
+    Join: (Opened,),
+    Pause: (Paused, Observed, Raised),
+    Resume: (Observed, Raised),
 }
 """The replies that each call expects. `Error` may answer any."""
 

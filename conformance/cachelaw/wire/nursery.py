@@ -61,7 +61,12 @@ def _report(control: socket.socket, value: object) -> None:
 
 
 def _work(server: Server, stream: socket.socket) -> None:
-    for line in stream.makefile("rb"):
+    def converse(reply: bytes) -> None:
+        stream.sendall(reply + b"\n")
+        lines.readline()
+
+    lines, server.converse = stream.makefile("rb"), converse
+    for line in lines:
         stream.sendall(server.answer(line) + b"\n")
 
 

@@ -66,6 +66,9 @@ class Executed:
     def branch(self) -> AbstractContextManager[object]:
         return closing(self)
 
+    def another(self) -> "Executed":
+        return Executed(Program(shlex.join(self._words)))
+
     close = restart
 
 

@@ -1,6 +1,7 @@
 """The engine's end of the wire: it turns calls into calls of Python adapters."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -9,6 +10,7 @@ from cachelaw import codec
 from cachelaw.adapter import Adapter
 from cachelaw.wire import messages
 from cachelaw.wire.blame import explain, locate, raised_by_engine
+from cachelaw.wire.pausing import Pauser
 from cachelaw_spec import Contract, contracts
 from cachelaw_spec.contract import is_offered, operation_name
 
@@ -20,6 +22,9 @@ class Server:
         self._adapters = {(adapter.contract, adapter.subject): adapter for adapter in adapters}
         self._contract: Contract | None = None
         self._cache: object = None
+        self._pauser = Pauser()
+        self.converse: Callable[[bytes], object] | None = None
+        """Sends a reply and waits for the next call. Without it, no operation is paused."""
 
     def answer(self, line: bytes) -> bytes:
         try:
@@ -38,6 +43,8 @@ class Server:
         if isinstance(call, messages.Describe):
             subjects = [_describe(adapter) for adapter in self._adapters.values()]
             return messages.Described(messages.FORMAT, subjects)
+        if isinstance(call, messages.Resume):
+            return messages.Error("no operation is paused")
         return self._open(call) if isinstance(call, messages.Open) else self._step(call)
 
     def _open(self, call: messages.Open) -> messages.Reply:
@@ -45,9 +52,10 @@ class Server:
             return messages.Error(f"there is no subject {call.subject!r} for {call.contract!r}")
         self._contract = contract = contracts()[call.contract]
         config: Any = codec.decode(call.config, contract.config)
+        place = [call.directory] if isinstance(call, messages.Join) else []
         try:
             self.close()
-            self._cache = self._adapters[call.contract, call.subject].open(config)
+            self._cache = self._adapters[call.contract, call.subject].open(config, *place)
         except (Exception, SystemExit) as error:
             return messages.Error(f"opening a cache with {config} failed with {explain(error)}")
         traits = self._adapters[call.contract, call.subject].traits
@@ -61,8 +69,12 @@ class Server:
             return messages.Error("no cache is open")
         operation = codec.decode_operation(self._contract, call.operation)
         name, kind = call.operation["op"], self._contract.operations[type(operation)]
+        run = partial(getattr(self._cache, name), operation)
+        if isinstance(call, messages.Pause) and self.converse:
+            wait = partial(self.converse, msgspec.json.encode(messages.Paused()))
+            run = partial(self._pauser.run, run, name, call.at, wait)
         try:
-            observation = getattr(self._cache, name)(operation)
+            observation = run()
         except KeyboardInterrupt:
             raise
         except BaseException as error:  # A Rust panic is not an Exception.

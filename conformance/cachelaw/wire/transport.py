@@ -9,7 +9,7 @@ import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
-from typing import Protocol
+from typing import IO, Protocol
 
 import msgspec
 
@@ -32,6 +32,9 @@ class Transport(Protocol):
     def branch(self) -> AbstractContextManager[object]:
         """In a fork of the suite, made after `restart`: get an engine that no other fork uses."""
 
+    def another(self) -> "Transport":
+        """A further process of the same engine, which can run at the same time as this one."""
+
     def close(self) -> None: ...
 
 
@@ -48,6 +51,9 @@ class InProcess:
     def branch(self) -> AbstractContextManager[object]:
         return nullcontext()
 
+    def another(self) -> Transport:
+        raise EngineError("an engine in this process has no further processes")
+
     def close(self) -> None:
         self._server.close()
 
@@ -60,7 +66,7 @@ class Supervised:
         imports = {"PYTHONPATH": os.pathsep.join(path)} if path else {}
         self._control, theirs = socket.socketpair()
         self._stream: socket.socket | None = None
-        self._output = tempfile.TemporaryFile()  # noqa: SIM115 - closed by close()
+        self._output: IO[bytes] = tempfile.TemporaryFile()  # noqa: SIM115 - closed by close()
         self._scratch = tempfile.TemporaryDirectory(prefix="cachelaw-", ignore_cleanup_errors=True)
         with theirs:
             arguments = ["-m", "cachelaw.wire.nursery", str(theirs.fileno()), engine, *contracts]
@@ -111,6 +117,13 @@ class Supervised:
         with closing(self._control):
             yield
 
+    def another(self) -> Transport:
+        self.restart()  # A nursery takes no orders while it has a worker.
+        ours, theirs = socket.socketpair()
+        with theirs, suppress(OSError):
+            socket.send_fds(self._control, [BRANCH], [theirs.fileno()])
+        return _Sibling(ours, self._output)
+
     def close(self) -> None:
         if self._nursery.returncode is None:
             with suppress(ProcessLookupError, PermissionError):
@@ -141,6 +154,17 @@ class Supervised:
             raise EngineError(f"its process ended outside any operation{words}") from None
         message: str | int | None = msgspec.json.decode(line)
         return message
+
+
+class _Sibling(Supervised):
+    """A fork of a nursery. It ends, with its worker, when its control socket closes."""
+
+    def __init__(self, control: socket.socket, output: IO[bytes]) -> None:
+        self._control, self._stream, self._output = control, None, output
+
+    def close(self) -> None:
+        for resource in filter(None, (self._stream, self._control)):
+            resource.close()
 
 
 def _read_line(stream: socket.socket, seconds: float) -> bytes:

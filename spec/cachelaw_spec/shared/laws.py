@@ -72,6 +72,14 @@ LEASES_END = Law(
     premise="the last lease of such an item ends",
     needs="leases",
 )
+IS_LINEARIZABLE = Law(
+    "shared.is-linearizable",
+    "safety",
+    "Each call of each process takes effect at one instant between its start and its end, "
+    "and a killed process's last call wholly or not at all.",
+    premise="a call overlaps one of another process",
+    needs="processes",
+)
 EVICTION_PROGRESSES = Law(
     "shared.eviction-progresses",
     "progress",
@@ -113,6 +121,7 @@ LAWS = (
     RESET_IS_A_BARRIER,
     NO_ORPHAN_CHUNKS,
     LEASES_END,
+    IS_LINEARIZABLE,
     EVICTION_PROGRESSES,
     WHAT_FITS_IS_ADMITTED,
     NO_NEEDLESS_EVICTION,

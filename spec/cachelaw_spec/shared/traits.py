@@ -26,3 +26,4 @@ class Traits:
     )
     exact_order: bool = trait(True, "Uses within one tick are ordered too.")
     stalls: bool = trait(False, "The adapter can use up the free pages behind a snapshot.")
+    processes: bool = trait(False, "The adapter can open one cache from several processes.")

@@ -1,13 +1,15 @@
 """The `shared` contract on `cachelaw_impl.shared`: real LMDB files, and a virtual clock.
 
-Each actor is a user of its own, with its own locks. One that crashes is closed, which to the
-others looks the same.
+Within one process, each actor is a user of its own, with its own locks. One that crashes is closed,
+which to the others looks the same.
 """
 
+import os
 import sys
 import tempfile
 from collections.abc import Sequence
 from importlib.metadata import version
+from pathlib import Path
 from random import Random
 from typing import Any
 
@@ -56,6 +58,22 @@ def value_of(payload: Any, key: str) -> int:
         case {"value": int(value), "size": int(size)} if payload == payload_of(value, size, key):
             return value
     return TORN
+
+
+def _items(snapshot: Transaction) -> frozenset[Item]:
+    return frozenset(
+        Item(*reference, value_of(snapshot.get(reference), reference.key), size // UNIT_BYTES)
+        for reference, size in snapshot.sizes().items()
+    )
+
+
+def _decisions(answers: Sequence[Reference | Inline]) -> tuple[Answer, ...]:
+    return tuple(
+        Answer(inline=value_of(answer.payload, answer.key))
+        if isinstance(answer, Inline)
+        else Answer(generation=answer.generation)
+        for answer in answers
+    )
 
 
 class ReferenceShared:
@@ -141,18 +159,9 @@ class ReferenceShared:
         self, value: int | None = None, answers: Sequence[Reference | Inline] = ()
     ) -> Outcome:
         with self.cache.begin() as now:
-            items = frozenset(
-                Item(*reference, value_of(now.get(reference), reference.key), size // UNIT_BYTES)
-                for reference, size in now.sizes().items()
-            )
-        decisions = tuple(
-            Answer(inline=value_of(answer.payload, answer.key))
-            if isinstance(answer, Inline)
-            else Answer(generation=answer.generation)
-            for answer in answers
-        )
+            items = _items(now)
         return Outcome(
-            value=value, answers=decisions, items=items, orphans=len(self.cache.verify())
+            value=value, answers=_decisions(answers), items=items, orphans=len(self.cache.verify())
         )
 
     def close(self) -> None:
@@ -160,11 +169,46 @@ class ReferenceShared:
             user.close()
 
 
+class OneOfSeveral(ReferenceShared):
+    """A process with one actor. The clock that all share is the length of a file."""
+
+    def __init__(self, config: Config, directory: str) -> None:
+        self.ticks = Path(directory, "ticks")
+        self.ticks.touch()
+        self.cache = SharedCache(
+            Path(directory, "cache"), settings_for(config), evictor=False, clock=self.clock
+        )
+        self.users, self.transactions = {}, {}
+
+    def clock(self) -> int:
+        return self.ticks.stat().st_size * TICK_NS
+
+    def user(self, actor: str) -> SharedCache:
+        return self.cache
+
+    def begin(self, operation: spec.Begin) -> Outcome:
+        self.transactions[operation.actor] = snapshot = self.cache.begin()
+        return Outcome(items=_items(snapshot), orphans=len(self.cache.verify()))
+
+    def tick(self, operation: spec.Tick) -> Outcome:
+        os.truncate(self.ticks, self.ticks.stat().st_size + operation.ticks)
+        return Outcome()
+
+    def outcome(
+        self, value: int | None = None, answers: Sequence[Reference | Inline] = ()
+    ) -> Outcome:
+        return Outcome(value=value, answers=_decisions(answers))
+
+
+def open_cache(config: Config, directory: str | None = None) -> ReferenceShared:
+    return ReferenceShared(config) if directory is None else OneOfSeveral(config, directory)
+
+
 _LMDB = Adapter(
     "shared",
-    ReferenceShared,
+    open_cache,
     subject="lmdb",
-    traits=Traits(stalls=True),
+    traits=Traits(stalls=True, processes=True),
     profile="leased",
     version=version("cachelaw"),
 )
