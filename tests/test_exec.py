@@ -54,8 +54,8 @@ def test_its_seeded_fault_is_found_and_replays(built, tmp_path):
 
 def test_every_contract_runs_over_standard_streams_as_it_does_in_python(tmp_path):
     served = shlex.join([sys.executable, "-m", "cachelaw", "serve"])
-    done = check("--exec", served, "--contract", "shared", cwd=tmp_path, histories=3)
-    assert done.report == check("--contract", "shared", cwd=tmp_path, histories=3).report
+    done = check("--exec", served, "--contract", "prefix", cwd=tmp_path, histories=3)
+    assert done.report == check("--contract", "prefix", cwd=tmp_path, histories=3).report
     with connect(Program(served)) as subjects:
         assert {each.subject.contract.name for each in subjects} == set(contracts())
 

@@ -240,14 +240,16 @@ def test_a_saved_race_is_judged_again_and_can_be_a_known_deviation(tmp_path):
 
 
 @pytest.mark.long
-def test_a_program_that_never_pauses_is_raced_as_copies_of_itself():
+@pytest.mark.parametrize("pauses", [True, False])
+def test_a_program_is_raced_as_copies_of_itself(pauses):
     script = (
         "import sys; from cachelaw.engines import load_adapters; "
         "from cachelaw.wire.server import Server; "
         "server = Server(load_adapters('reference', ['shared'])); "
         "[print(server.answer(line).decode(), flush=True) for line in sys.stdin.buffer]"
     )
-    with connect(Program(shlex.join([sys.executable, "-c", script]))) as [loaded]:
+    words = ["-m", "cachelaw", "serve"] if pauses else ["-c", script]
+    with connect(Program(shlex.join([sys.executable, *words])), ["shared"]) as [loaded]:
         tally = race(loaded.subject, 0, "quick")
     assert (tally.findings, tally.races.histories) == ({}, 5)
     assert tally.races.kills

@@ -21,6 +21,4 @@ def serve(engine: str) -> None:
     with os.fdopen(os.dup(1), "wb") as replies:
         os.dup2(2, 1)  # What the engine prints must not pass for a reply.
         with closing(Server(load_adapters(engine))) as server:
-            for line in sys.stdin.buffer:
-                replies.write(server.answer(line) + b"\n")
-                replies.flush()
+            server.serve(sys.stdin.buffer, replies)

@@ -61,13 +61,7 @@ def _report(control: socket.socket, value: object) -> None:
 
 
 def _work(server: Server, stream: socket.socket) -> None:
-    def converse(reply: bytes) -> None:
-        stream.sendall(reply + b"\n")
-        lines.readline()
-
-    lines, server.converse = stream.makefile("rb"), converse
-    for line in lines:
-        stream.sendall(server.answer(line) + b"\n")
+    server.serve(stream.makefile("rb"), stream.makefile("wb"))
 
 
 def _live(

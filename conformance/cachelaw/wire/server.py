@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, BinaryIO
 
 import msgspec
 
@@ -23,8 +23,22 @@ class Server:
         self._contract: Contract | None = None
         self._cache: object = None
         self._pauser = Pauser()
-        self.converse: Callable[[bytes], object] | None = None
-        """Sends a reply and waits for the next call. Without it, no operation is paused."""
+        self._wait: Callable[[], None] | None = None
+
+    def serve(self, calls: BinaryIO, replies: BinaryIO) -> None:
+        """Answer calls until they end. Only here can an operation be paused."""
+
+        def send(reply: bytes) -> None:
+            replies.write(reply + b"\n")
+            replies.flush()
+
+        def wait() -> None:
+            send(msgspec.json.encode(messages.Paused()))
+            calls.readline()
+
+        self._wait = wait
+        for line in calls:
+            send(self.answer(line))
 
     def answer(self, line: bytes) -> bytes:
         try:
@@ -70,9 +84,8 @@ class Server:
         operation = codec.decode_operation(self._contract, call.operation)
         name, kind = call.operation["op"], self._contract.operations[type(operation)]
         run = partial(getattr(self._cache, name), operation)
-        if isinstance(call, messages.Pause) and self.converse:
-            wait = partial(self.converse, msgspec.json.encode(messages.Paused()))
-            run = partial(self._pauser.run, run, name, call.at, wait)
+        if isinstance(call, messages.Pause) and self._wait:
+            run = partial(self._pauser.run, run, name, call.at, self._wait)
         try:
             observation = run()
         except KeyboardInterrupt:
