@@ -37,7 +37,7 @@ def long_history(rng, config, count):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_hits_and_block_ids_follow_the_profile_in_a_large_pool(seed):
-    subject = subject_of(*load_adapters("reference", ["prefix"]))
+    subject = subject_of(load_adapters("reference", ["prefix"])[0])
     config = prefix.Config(block_size=1 + seed % 2, num_blocks=150)
     history = long_history(random.Random(seed), config, 100)
     checker = perform(subject, begin(subject, config), history)

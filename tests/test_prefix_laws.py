@@ -5,12 +5,14 @@ import pytest
 
 from cachelaw import Adapter
 from cachelaw.engines import load_adapters
-from cachelaw.engines.reference.prefix import ReferencePrefix
+from cachelaw.engines.reference.prefix import HYBRID_TRAITS, ReferenceHybrid, ReferencePrefix
 from cachelaw_oracle import search
 from cachelaw_spec.prefix import CONTRACT
+from caches import hybrid_prefix
 from caches.right_prefix import RIGHT, LikeSglang
 from caches.spoilt_prefix import SPOILT
 from caches.toy import PublishesAtCommit, adapter_for
+from caches.toy_hybrid import AnnouncesEachKeyOnce, HybridToy
 from caches.wrong_prefix import WRONG, FreesHeadFirst
 from support import hunt, subject_of
 
@@ -21,6 +23,12 @@ def test_a_wrong_cache_is_caught_by_its_law(cache):
     assert finding, f"found only {list(tally.findings)}"
 
 
+@pytest.mark.parametrize("cache", hybrid_prefix.WRONG)
+def test_a_wrong_hybrid_cache_is_caught_by_its_law(cache):
+    finding, tally = hunt(hybrid_prefix.adapter_for(cache), *hybrid_prefix.WRONG[cache])
+    assert finding, f"found only {list(tally.findings)}"
+
+
 @pytest.mark.parametrize("adapter", SPOILT, ids=lambda adapter: adapter.open.__name__)
 def test_a_fault_put_into_our_cache_is_caught_by_its_law(adapter):
     finding, tally = hunt(adapter, *SPOILT[adapter])
@@ -28,9 +36,8 @@ def test_a_fault_put_into_our_cache_is_caught_by_its_law(adapter):
 
 
 def test_every_law_has_a_wrong_cache():
-    caught = {law for law, _ in (WRONG | SPOILT).values()} | {
-        "prefix.calls-end"
-    }  # See test_supervision.
+    caught = {law for law, _ in (WRONG | SPOILT | hybrid_prefix.WRONG).values()}
+    caught.add("prefix.calls-end")  # See test_supervision.
     assert caught == {law.name for law in CONTRACT.laws}
 
 
@@ -40,10 +47,22 @@ def test_freeing_head_first_shows_only_in_the_order():
 
 
 RIGHT_ADAPTERS = {cache.__name__: adapter_for(cache) for cache in RIGHT} | {
-    "ours with tensors": load_adapters("reference_torch")[0],
+    "ours with tensors": load_adapters("reference_torch", ["prefix"])[0],
     "ours": Adapter(
         "prefix", partial(ReferencePrefix, publish="commit"), traits=PublishesAtCommit.traits
     ),
+    "our hybrid": Adapter(
+        "prefix",
+        partial(ReferenceHybrid, publish="commit"),
+        traits=replace(
+            HYBRID_TRAITS,
+            prompt_visible_at="commit",
+            decoded_visible_at="commit",
+            caller_ensures_written=False,
+        ),
+    ),
+    "HybridToy": hybrid_prefix.adapter_for(HybridToy),
+    "AnnouncesEachKeyOnce": hybrid_prefix.adapter_for(AnnouncesEachKeyOnce),
 }
 
 

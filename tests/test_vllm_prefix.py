@@ -19,13 +19,19 @@ def check_vllm(release, folder, *flags):
 @pytest.mark.parametrize(
     "seed", [0, *(pytest.param(seed, marks=pytest.mark.long) for seed in range(1, 10))]
 )
-def test_the_current_release_passes_with_every_law_exercised(tmp_path, seed):
+def test_the_current_release_has_just_its_confirmed_faults(tmp_path, seed):
     done = check_vllm("0.35.0", tmp_path, "--seed", seed)
-    assert done.returncode == 0
-    others = {
-        law: each["verdict"] for law, each in done.results.items() if each["verdict"] != "pass"
+    found = {
+        (result["subject"], result["law"], finding["cause"])
+        for result in done.report["results"]
+        for finding in result["findings"]
     }
-    assert others == {"prefix.copies-land-first": "unsupported"}
+    assert found == {
+        ("hybrid", "prefix.events-are-attributable", "tokens do not match keys"),
+        ("hybrid", "prefix.calls-succeed", "admit raised IndexError"),
+    }
+    untried = {law for law, each in done.results.items() if not each["exercised"]}
+    assert untried == {"prefix.copies-land-first"}
     assert done.results[SOUND]["version"] == "0.35.0"
 
 

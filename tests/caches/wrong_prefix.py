@@ -2,7 +2,10 @@
 
 from dataclasses import replace
 
-from caches.toy import PublishesAtCommit, Toy
+from caches.right_prefix import FreesAfterThePass
+from caches.toy import PublishesAtCommit, Toy, adapter_for
+
+__all__ = ["WRONG", "adapter_for"]
 
 WRONG = {}
 
@@ -78,6 +81,16 @@ class DecodedBlockKeyHasOnlyTheLastItem(Toy):
     def media_items(self, sequence, start, end):
         items = super().media_items(sequence, start, end)
         return items[-1:] if end > len(sequence.prompt.tokens) else items
+
+
+@breaks("hit-is-sound", "differs in media")
+class KeyOmitsEarlierMedia(Toy):
+    """A block's own items are in its key, but not in what it hands on to the next."""
+
+    def key(self, sequence, index):
+        start, end = index * self.size, (index + 1) * self.size
+        earlier = sequence.tokens[:start], sequence.prompt.embeds[:start]
+        return earlier, self.token_key(sequence, start, end), self.extras(sequence, start, end)
 
 
 @breaks("hit-is-sound", "differs in embeds")
@@ -205,6 +218,16 @@ class AbortFreesAPreemptedRequestAgain(Toy):
             self.line += sequence.last_table[-1:]
         sequence.last_table = sequence.table
         super().leave(sequence, finished)
+
+
+@breaks("blocks-are-conserved", "blocks count twice")
+class FreesASharedBlockTwiceInOneCall(FreesAfterThePass):
+    """It drops every reference first, and then frees each block of the list that has none."""
+
+    def commit(self):
+        blocks, self.deferred = [block for table in self.deferred for block in table], ()
+        self.drop(blocks)
+        super().commit()
 
 
 @breaks("slots-cover-the-step", "too few slots for drafts")

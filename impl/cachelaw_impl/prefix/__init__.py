@@ -4,8 +4,20 @@
 """
 
 from cachelaw_impl.prefix.allocation import Allocation
-from cachelaw_impl.prefix.cache import PrefixCache, UnknownRequestError
+from cachelaw_impl.prefix.base import UnknownRequestError
+from cachelaw_impl.prefix.cache import PrefixCache
+from cachelaw_impl.prefix.events import KVEvent, block_keys
 from cachelaw_impl.prefix.host import Transfer
+from cachelaw_impl.prefix.hybrid import HybridCache
 from cachelaw_impl.prefix.request import MediaItem
 
-__all__ = ["Allocation", "MediaItem", "PrefixCache", "Transfer", "UnknownRequestError"]
+__all__ = [
+    "Allocation",
+    "HybridCache",
+    "KVEvent",
+    "MediaItem",
+    "PrefixCache",
+    "Transfer",
+    "UnknownRequestError",
+    "block_keys",
+]

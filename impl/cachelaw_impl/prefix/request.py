@@ -33,6 +33,7 @@ class Request:
 
     __slots__ = ("__weakref__", "behind", "marked", "marks", "published", "table", "tokens")
 
+    group = 0
     table: "array[int]"
     published: int  # How many of the table's blocks are in the tree.
     behind: int  # How many of the tokens have no slot yet.
@@ -89,8 +90,12 @@ def mark_blocks(
     lora: str | None,
     media: Iterable[MediaItem],
     embeds: NDArray[Any] | None,
+    lookahead: int = 0,
 ) -> Marks:
-    """The marks of a prompt of `length` tokens. `repr` quotes each part, so none can alias."""
+    """The marks of a prompt of `length` tokens. `repr` quotes each part, so none can alias.
+
+    A position belongs to the first block that depends on it, `lookahead` positions earlier.
+    """
     if salt is None and lora is None and embeds is None and not media:
         return _PLAIN
     parts: dict[int, list[object]] = {}
@@ -106,17 +111,27 @@ def mark_blocks(
                 f"the prompt of {length} tokens and overlap no other"
             )
         end = offset + size
-        parts.setdefault(item[1] // block_size, []).append(("media", *item))
+        parts.setdefault(max(0, item[1] - lookahead) // block_size, []).append(("media", *item))
     if embeds is not None:
         if not isinstance(embeds, np.ndarray) or embeds.dtype.hasobject:
             raise TypeError("embeds must be a numpy array of numbers")
         if embeds.ndim != 2 or len(embeds) != length:
             raise ValueError(f"embeds needs a row for each of {length} tokens, not {embeds.shape}")
-        for start in range(0, length, block_size):
-            rows = embeds[start : start + block_size]
+        for start in range(0, max(1, length - lookahead), block_size):
+            rows = embeds[start and start + lookahead : start + lookahead + block_size]
             part = ("embeds", str(rows.dtype), rows.shape, hashlib.sha256(rows.tobytes()).digest())
             parts.setdefault(start // block_size, []).append(part)
     return _PLAIN | {block: repr(items).encode() for block, items in parts.items()}
+
+
+def checked(name: str, value: int, least: int, most: int = 2**31) -> int:
+    try:
+        number = index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be an integer, not {value!r}") from None
+    if not least <= number <= most:
+        raise ValueError(f"{name} must be from {least} to {most}, not {number}")
+    return number
 
 
 def _plain_string(name: str, value: str) -> str:

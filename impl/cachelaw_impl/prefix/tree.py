@@ -13,7 +13,7 @@ import numpy as np
 
 from cachelaw_impl.prefix.pool import FEW, as_index
 from cachelaw_impl.prefix.request import Request
-from cachelaw_impl.prefix.runs import OFFSET_BITS, OFFSET_MASK, PLACE, Runs
+from cachelaw_impl.prefix.runs import HOLE, OFFSET_BITS, OFFSET_MASK, PLACE, Runs
 from cachelaw_impl.prefix.twins import Twins
 
 _BLOCK = Struct("i")
@@ -23,34 +23,39 @@ STRAIGHTEN_FROM_DEPTH = 4
 
 
 class PrefixTree:
-    def __init__(self, num_blocks: int, block_size: int) -> None:
-        self._block_size = block_size
+    """Each group's texts begin with a mark of their own. With a lookahead, a block is filed under
+    the tokens that many positions on, and the first few join that mark."""
+
+    def __init__(self, num_blocks: int, block_size: int, lookahead: int = 0) -> None:
+        self._block_size, self._lookahead = block_size, lookahead
         self._block_bytes = 4 * block_size
         self._runs = Runs(self._block_bytes)
         self._twins = Twins(num_blocks)
         self._place = array("q", [0]) * (num_blocks + 1)  # Meaningful while a block is cached.
         self._place_view = np.frombuffer(self._place, np.int64)
 
-    def lookup(self, request: Request, limit: int) -> "array[int]":
-        """The unbroken row of cached blocks at the start of a text, at most `limit` of them."""
+    def lookup(self, request: Request, limit: int, holes: bool = False) -> "array[int]":
+        """The row of at most `limit` cached blocks that starts a text, unbroken or with holes."""
         runs, hit, run, offset = self._runs, array("i"), 0, 0
         while len(hit) < limit:
             run, offset, count, _ = self._follow(run, offset, request, len(hit), limit)
             if not count:
                 break
             blocks = runs.blocks[run][4 * offset : 4 * (offset + count)]
-            if runs.may_have_holes[run]:
-                holes = np.flatnonzero(np.frombuffer(blocks, np.int32) == 0)
-                if len(holes):
-                    blocks, limit = blocks[: 4 * holes.item(0)], 0
+            if runs.may_have_holes[run] and not holes:
+                gaps = np.flatnonzero(np.frombuffer(blocks, np.int32) == 0)
+                if len(gaps):
+                    blocks, limit = blocks[: 4 * gaps.item(0)], 0
             hit.frombytes(blocks)
             offset += count
         return hit
 
     def publish(self, request: Request, start: int, end: int) -> None:
-        """Enter the blocks `start` to `end` of a table. Those before them are in the tree."""
-        runs, size, table = self._runs, self._block_size, request.table
-        place = self._place[table[start - 1]] + 1 if start else 0
+        """Enter the blocks `start` to `end` of a table. The one before is in the tree, or 0."""
+        runs, table, place = self._runs, request.table, 0
+        if start:
+            before = table[start - 1]
+            place = self._place[before] + 1 if before else self._bridge(request, start)
         run, offset = place >> OFFSET_BITS, place & OFFSET_MASK
         while start < end:
             run, offset, count, edge = self._follow(run, offset, request, start, end)
@@ -60,12 +65,7 @@ class PrefixTree:
             else:
                 count = _unmarked_until(request, start, end) - start
                 blocks = table[start : start + count]
-                if 4 * offset < len(runs.blocks[run]) or start in request.marks:
-                    run, offset = runs.branch(run, offset, edge), 0
-                runs.tokens[run] += memoryview(request.tokens)[
-                    start * size : (start + count) * size
-                ]
-                runs.blocks[run] += blocks
+                run, offset = self._attach(run, offset, edge, request, start, blocks)
             self._locate(blocks, run << OFFSET_BITS | offset)
             offset, start = offset + count, start + count
         if runs.depth[run] >= STRAIGHTEN_FROM_DEPTH:
@@ -122,6 +122,31 @@ class PrefixTree:
         if not (block in self._twins.next and self._leave_twins(block)):
             self._erase(self._place[block], 1)
 
+    def _bridge(self, request: Request, end: int) -> int:
+        """The place of a text's block `end`. Holes lead there, where nothing else does."""
+        run = offset = start = 0
+        while start < end:
+            run, offset, count, edge = self._follow(run, offset, request, start, end)
+            if not count:
+                count = _unmarked_until(request, start, end) - start
+                holes = array("i", HOLE * count)
+                run, offset = self._attach(run, offset, edge, request, start, holes)
+                self._runs.may_have_holes[run] = True
+            offset, start = offset + count, start + count
+        return run << OFFSET_BITS | offset
+
+    def _attach(
+        self, run: int, offset: int, edge: bytes, request: Request, start: int, blocks: "array[int]"
+    ) -> tuple[int, int]:
+        """Add a text's blocks from `start` on, to a run or as a branch of it. Says where."""
+        runs, size = self._runs, self._block_size
+        if 4 * offset < len(runs.blocks[run]) or start in request.marks:
+            run, offset = runs.branch(run, offset, edge), 0
+        first = start * size + self._lookahead
+        runs.tokens[run] += memoryview(request.tokens)[first : first + len(blocks) * size]
+        runs.blocks[run] += blocks
+        return run, offset
+
     def _erase(self, place: int, count: int) -> None:
         offset = place & OFFSET_MASK
         self._runs.erase(place >> OFFSET_BITS, offset, offset + count)
@@ -134,8 +159,10 @@ class PrefixTree:
         If it does not, the count is 0, and the last value is the edge that a new run would have.
         """
         runs, size, width = self._runs, self._block_size, self._block_bytes
-        first = request.tokens[start * size : (start + 1) * size].tobytes()
-        mark = request.marks.get(start, b"")
+        at = start * size + self._lookahead
+        first, mark = request.tokens[at : at + size].tobytes(), request.marks.get(start, b"")
+        if not start and (at or request.group):
+            mark += bytes((request.group,)) + request.tokens[:at].tobytes()
         if mark or not runs.tokens[run].startswith(first, offset * width):
             edge = _pack_place(run << OFFSET_BITS | offset) + first + mark
             if (child := runs.child_at.get(edge)) is None:
@@ -148,7 +175,7 @@ class PrefixTree:
         known, tokens = runs.tokens[run], memoryview(request.tokens)
         equal, tried = 1, most
         while equal < most:
-            doubtful = tokens[(start + equal) * size : (start + tried) * size]
+            doubtful = tokens[at + equal * size : at + tried * size]
             if known.startswith(doubtful, (offset + equal) * width):
                 equal = tried
             else:

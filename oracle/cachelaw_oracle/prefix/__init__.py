@@ -1,11 +1,18 @@
 """The generator of the `prefix` contract: tiny pools, and requests that are nearly the same."""
 
 from cachelaw_oracle.generator import Generator
-from cachelaw_oracle.prefix.moves import moves, plans, probes
+from cachelaw_oracle.prefix.moves import moves, probes
+from cachelaw_oracle.prefix.plans import plans
 from cachelaw_oracle.prefix.simplify import simplify
 
 __all__ = ["GENERATOR"]
 
 GENERATOR = Generator(
-    plans, moves, moves_per_history=14, standard_histories=1000, probes=probes, simplify=simplify
+    plans,
+    moves,
+    moves_per_history=14,
+    standard_histories=1000,
+    probes=probes,
+    simplify=simplify,
+    subjects_at_full_effort=2,
 )

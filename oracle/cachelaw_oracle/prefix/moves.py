@@ -9,6 +9,7 @@ from hypothesis.strategies import DrawFn, composite
 from cachelaw_oracle.generator import Operations, Plan, one_in, pick
 from cachelaw_oracle.history import Step
 from cachelaw_oracle.prefix import prompts
+from cachelaw_oracle.prefix.plans import longest_prompt
 from cachelaw_spec.prefix import (
     Abort,
     Admit,
@@ -21,26 +22,10 @@ from cachelaw_spec.prefix import (
     Release,
     Reset,
     Resume,
-    Traits,
 )
 from cachelaw_spec.prefix.garbage import TURNOVERS
 from cachelaw_spec.prefix.identity import followed_by
 from cachelaw_spec.prefix.state import State, held_blocks, running
-
-OPTIONAL = ("salt", "lora", "media", "embeds", "drafts")
-ALWAYS_POSSIBLE = ("chunks", "decode", "abort", "preempt", "reset")
-
-
-@composite
-def plans(draw: DrawFn, traits: Traits) -> Plan:
-    """Small pools are soon under pressure. Large ones keep owing hits."""
-    size = pick(draw, traits.block_sizes)
-    blocks = min(pick(draw, (1, 2, 3, 4, 5, 6, 8, 8, 12, 16, 24, 40)), max(4, 192 // size))
-    host = pick(draw, (0, 0, 0, 0, 1, 3, 8, 64)) if traits.host_tier else 0
-    config = Config(size, blocks, host, traits.gates_whole_prompts and one_in(draw, 2))
-    possible = [*ALWAYS_POSSIBLE, *(name for name in OPTIONAL if getattr(traits, name))]
-    features = {name for name in possible if one_in(draw, 2)}
-    return Plan(config, frozenset(features | {"decode"} if "drafts" in features else features))
 
 
 @dataclass(frozen=True)
@@ -98,8 +83,8 @@ def contents(steps: Sequence[Step]) -> list[Prompt]:
 
 
 def _one_more(prompt: Prompt, config: Config) -> Prompt:
-    """With one more token, every full block of a prompt can hit."""
-    room = len(prompt.tokens) < config.pool_tokens
+    """With one more token, or its lookahead, every full block of a prompt can hit."""
+    room = min(max(1, config.lookahead), config.pool_tokens - len(prompt.tokens))
     return prompts.tidy(followed_by(prompt, (1,) * room))
 
 
@@ -163,11 +148,44 @@ def _interrupted(scene: Scene) -> Operations:
 def _crowd(scene: Scene) -> Operations:
     """A prompt that just fits the free blocks, or just does not."""
     config, earlier = scene.plan.config, scene.earlier()
-    room = (config.num_blocks - len(held_blocks(scene.state))) * config.block_size
+    room = (config.num_blocks - len(held_blocks(scene.state))) // len(config.windows)
+    room *= config.block_size
     length = min(room + pick(scene.draw, (0, 1, 1, 1 + config.block_size)), config.pool_tokens)
     start = earlier if one_in(scene.draw, 2) else Prompt(())
     prompt = replace(start, tokens=(start.tokens + (3,) * length)[:length])
     return scene.visit(prompts.tidy(prompt))
+
+
+def _erode(scene: Scene) -> Operations:
+    """A long prompt leaves blocks behind its window, a stranger evicts some, and it comes back."""
+    config, name, draw = scene.plan.config, scene.new_name(), scene.draw
+    size, room = config.block_size, longest_prompt(config)
+    prompt = Prompt(prompts.tokens(draw, min(room, pick(draw, (3, 4, 5)) * size + 1)))
+    chunk = pick(draw, (1, 2, 2, 3)) * size + pick(draw, (0, 0, 1))
+    turns = (Advance(name, chunk), Commit()) * ((len(prompt.tokens) - 1) // chunk)
+    free = (config.num_blocks - len(held_blocks(scene.state))) // len(config.windows)
+    stranger = Prompt((3,) * max(1, (free - pick(draw, (1, 2, 3, 4))) * size))
+    evict = (Admit(other := scene.new_name(1), stranger), Commit(), Release(other))
+    begin = (Admit(name, prompt, chunk), Commit(), *turns, Release(name))
+    return *begin, *evict * (free <= 8), *scene.visit(prompt, 2)
+
+
+def _together(scene: Scene) -> Operations:
+    """Requests that share their blocks come in one step, and are cancelled in it."""
+    same, names = _one_more(scene.earlier(), scene.plan.config), map(scene.new_name, (0, 1))
+    admissions = [Admit(name, same, scene.chunk()) for name in names]
+    return *admissions, *(Abort(each.request) for each in admissions), Commit()
+
+
+def _load(scene: Scene) -> Operations:
+    """The same prompt comes while a connector loads it, or once that is done or given up."""
+    name, prompt = (
+        scene.new_name(),
+        _one_more(prompts.fresh(scene.draw, scene.plan), scene.plan.config),
+    )
+    meanwhile = pick(scene.draw, ((), (), (Commit(),), (Abort(name),)))
+    load = Admit(name, prompt, external=len(prompt.tokens) - 1, delayed=True)
+    return load, *meanwhile, *scene.visit(prompt, 1)
 
 
 def _work(scene: Scene) -> Operations:
@@ -219,10 +237,36 @@ def moves(draw: DrawFn, plan: Plan, state: State, steps: Sequence[Step]) -> Oper
         kinds += [_arrive] * 2 + [_come_back] * 3 + [_twins] * 5
         kinds += [_other_route, _other_route, _decode_and_return] * ("decode" in plan.features)
         kinds += [_interrupted] * len(plan.features & {"abort", "preempt"})
+        kinds += [_erode] * 3 * any(plan.config.windows) + [_together] * ("abort" in plan.features)
+        kinds += [_load] * 2 * ("connector" in plan.features)
         kinds += [_reset] * ("reset" in plan.features)
     if state.requests:
         kinds += [_work] * 8 + [_leave] * (2 + len(state.requests)) + [_reuse_name, _crowd]
-    return pick(draw, kinds)(Scene(draw, plan, state, steps))
+    scene = Scene(draw, plan, state, steps)
+    move = pick(draw, kinds)(scene)
+    if "priorities" in plan.features:
+        move = tuple(
+            replace(each, priority=pick(draw, (0, 1, 2, -1))) if isinstance(each, Admit) else each
+            for each in move
+        )
+    return tuple(_with_connector(scene, move)) if "connector" in plan.features else move
+
+
+def _with_connector(scene: Scene, move: Operations) -> Iterator[object]:
+    """A connector has some or nearly all of a text, of one request in three."""
+    for operation in move:
+        if (
+            not isinstance(operation, Admit | Resume)
+            or operation.external
+            or not one_in(scene.draw, 3)
+        ):
+            yield operation
+            continue
+        known = scene.state.requests.get(operation.request)
+        text = operation.prompt if isinstance(operation, Admit) else known and known.content
+        size, last = scene.plan.config.block_size, len(text.tokens) - 1 if text else 0
+        external = min(last, pick(scene.draw, (size, 2 * size, last - last % size, last, 1)))
+        yield replace(operation, external=external, delayed=one_in(scene.draw, 2))
 
 
 def probes(state: State, steps: Sequence[Step]) -> Iterator[Operations]:
@@ -243,4 +287,4 @@ def probes(state: State, steps: Sequence[Step]) -> Iterator[Operations]:
 
 def _fill(config: Config, turn: int) -> Operations:
     name = f"fill{turn}"
-    return Admit(name, Prompt((5 + turn,) * config.pool_tokens)), Commit(), Release(name)
+    return Admit(name, Prompt((5 + turn,) * longest_prompt(config))), Commit(), Release(name)

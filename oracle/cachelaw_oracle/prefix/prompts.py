@@ -6,6 +6,7 @@ from dataclasses import replace
 from hypothesis.strategies import DrawFn
 
 from cachelaw_oracle.generator import Plan, one_in, pick
+from cachelaw_oracle.prefix.plans import longest_prompt
 from cachelaw_spec.prefix import PLACEHOLDER, Lora, Media, Prompt
 
 TOKENS = (PLACEHOLDER, 1, 2)
@@ -28,7 +29,7 @@ def length(draw: DrawFn, plan: Plan) -> int:
     size, pool = plan.config.block_size, plan.config.num_blocks
     blocks = pick(draw, (1, 1, 1, 2, 2, 2, 3, 4, min(pool, 8)))
     wanted = blocks * size + pick(draw, (1, 1, 0, 0, -1, size // 2))
-    return max(1, min(wanted, plan.config.pool_tokens))
+    return max(1, min(wanted, longest_prompt(plan.config)))
 
 
 def fresh(draw: DrawFn, plan: Plan, full_blocks: int | None = None) -> Prompt:
@@ -55,6 +56,8 @@ def fresh(draw: DrawFn, plan: Plan, full_blocks: int | None = None) -> Prompt:
 def twin(draw: DrawFn, plan: Plan, prompt: Prompt) -> Prompt:
     """The prompt with one change, in a feature that this history uses if there is one."""
     changes: list[Change] = [_change_token, _move_tokens]
+    if plan.config.lookahead:
+        changes += [_change_lookahead] * 2
     if "salt" in plan.features:
         changes += [_change_salt] * 2
     if "lora" in plan.features:
@@ -105,6 +108,14 @@ def _change_token(draw: DrawFn, _plan: Plan, prompt: Prompt) -> Prompt:
     index = pick(draw, range(len(prompt.tokens)))
     token = prompt.tokens[index] ^ pick(draw, (1, 1, 2, 1 << 8, 1 << 16, 1 << 30))
     return replace(prompt, tokens=_with_item(prompt.tokens, index, token))
+
+
+def _change_lookahead(draw: DrawFn, plan: Plan, prompt: Prompt) -> Prompt:
+    """The token or row that a block looks ahead to."""
+    size, values = plan.config.block_size, prompt.embeds or prompt.tokens
+    index = pick(draw, range(size + plan.config.lookahead - 1, len(values), size) or (0,))
+    changed = _with_item(values, index, values[index] ^ 1)
+    return replace(prompt, embeds=changed) if prompt.embeds else replace(prompt, tokens=changed)
 
 
 def _move_tokens(draw: DrawFn, plan: Plan, prompt: Prompt) -> Prompt:

@@ -1,8 +1,8 @@
-"""The paged KV prefix cache, with one full-attention group.
+"""The paged KV prefix cache: one pool of blocks, for one or more KV groups.
 
 Read `identity` (what makes two prefixes the same), `operations` and `laws`; then `judge`, which
-follows an engine through a history with the checks of `hits`, `tables` and `progress`. `copies`
-and `garbage` matter only to engines with those traits.
+follows an engine through a history with the checks of `hits`, `tables` and `progress`. `windows`,
+`events`, `copies` and `garbage` matter only to engines with those traits.
 """
 
 from cachelaw_spec.contract import Contract
@@ -17,6 +17,7 @@ from cachelaw_spec.prefix.operations import (
     Commit,
     Config,
     Copy,
+    Event,
     Extend,
     Outcome,
     Preempt,
@@ -37,6 +38,7 @@ __all__ = [
     "Commit",
     "Config",
     "Copy",
+    "Event",
     "Extend",
     "Lora",
     "Media",

@@ -6,6 +6,7 @@ from cachelaw_spec.prefix.operations import (
     Admit,
     Advance,
     Commit,
+    Config,
     Extend,
     Operation,
     Release,
@@ -13,19 +14,20 @@ from cachelaw_spec.prefix.operations import (
     Resume,
 )
 from cachelaw_spec.prefix.state import Request, State, running
-
-MAX_TOKEN = 2**31 - 1
+from cachelaw_spec.prefix.traits import Traits
 
 
 def objection(state: State, operation: Operation) -> str | None:
     """Why a caller may not do this now, or None if it may."""
-    if state.config.host_blocks and not state.traits.host_tier:
-        return "this engine has no host tier"
-    if state.config.whole_prompt_must_fit and not state.traits.gates_whole_prompts:
-        return "this engine does not support whole_prompt_must_fit"
+    if reason := _object_to_config(state.config, state.traits):
+        return reason
     match operation:
         case Admit(chunk=int(n)) | Advance(chunk=int(n)) | Resume(chunk=int(n)) if n < 1:
             return "a chunk has at least one token"
+        case Admit(priority=priority) if priority and not state.traits.priorities:
+            return "this engine does not support priorities"
+        case Admit(priority=priority) if abs(priority) >= 2**31:
+            return "a priority fits 32 bits"
         case Commit():
             return None
         case Reset():
@@ -34,10 +36,34 @@ def objection(state: State, operation: Operation) -> str | None:
         case Admit(name, prompt):
             if name in state.requests:
                 return f"request {name!r} is already there"
-            return _object_to_prompt(state, prompt) or _object_to_media(state, prompt)
+            reason = _object_to_prompt(state, prompt) or _object_to_media(state, prompt)
+            return reason or _object_to_supply(state, operation, len(prompt.tokens))
     if operation.request not in state.requests:
         return f"there is no request {operation.request!r}"
     return _object_to_turn(state, state.requests[operation.request], operation)
+
+
+def _object_to_config(config: Config, traits: Traits) -> str | None:
+    if config.host_blocks and not traits.host_tier:
+        return "this engine has no host tier"
+    for setting, used, supported in (
+        ("whole_prompt_must_fit", config.whole_prompt_must_fit, traits.gates_whole_prompts),
+        ("events", config.events, traits.events),
+        ("windows", config.windows != (None,), traits.layouts),
+        ("sparse_windows", config.sparse_windows, traits.sparse_windows),
+        ("such a lookahead", config.lookahead, config.lookahead <= traits.max_lookahead),
+    ):
+        if used and not supported:
+            return f"this engine does not support {setting}"
+    return None
+
+
+def _object_to_supply(state: State, operation: Admit | Resume, length: int) -> str | None:
+    if (operation.external or operation.delayed) and not state.traits.connector:
+        return "this engine does not support a connector"
+    if not 0 <= operation.external < length:
+        return "a connector leaves at least the last token to compute"
+    return None
 
 
 def _object_to_turn(state: State, request: Request, operation: Operation) -> str | None:
@@ -45,8 +71,10 @@ def _object_to_turn(state: State, request: Request, operation: Operation) -> str
     match operation:
         case Abort():
             return None
+        case Resume() if request.running:
+            return "the request is not preempted"
         case Resume():
-            return "the request is not preempted" if request.running else None
+            return _object_to_supply(state, operation, length)
         case _ if not request.running:
             return "the request is preempted"
         case Advance() | Extend() | Release() if request.in_flight:
@@ -65,8 +93,8 @@ def _object_to_turn(state: State, request: Request, operation: Operation) -> str
 def _object_to_tokens(state: State, tokens: tuple[int, ...]) -> str | None:
     if not 1 <= len(tokens) <= state.config.pool_tokens:
         return f"a request has from 1 to {state.config.pool_tokens} tokens in this pool"
-    if min(tokens) < 0 or max(tokens) > MAX_TOKEN:
-        return f"a token is from 0 to {MAX_TOKEN}"
+    if min(tokens) < 0 or max(tokens) > state.traits.max_token:
+        return f"a token is from 0 to {state.traits.max_token}"
     return None
 
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 from cachelaw_spec.contract import Evidence, Violation
 from cachelaw_spec.prefix import laws
 from cachelaw_spec.prefix.operations import Copy
-from cachelaw_spec.prefix.state import State, held_blocks, running
+from cachelaw_spec.prefix.state import State, blocks_of, held_blocks, running
 
 
 def perform_copy(state: State, copy: Copy) -> State:
@@ -49,7 +49,7 @@ def check_landed(state: State, in_flight: tuple[Copy, ...]) -> Evidence:
         return
     yield laws.COPIES_LAND_FIRST
     batch = [name for name, request in running(state).items() if request.in_flight]
-    used = {block for name in batch for block in state.tables.get(name, ())}
+    used = {block for name in batch for block in blocks_of(state, name)}
     written = {block for block, _ in state.planned}
     for copy in in_flight:
         if copy.kind != "offload" and copy.target in used:

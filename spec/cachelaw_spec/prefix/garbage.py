@@ -15,7 +15,10 @@ TURNOVERS = 12
 def check_garbage(before: State, after: State, name: str, outcome: Outcome) -> Evidence:
     """After a granted `Advance` or `Extend`. Entering a full block in an index may cost objects."""
     size, request = after.config.block_size, after.requests[name]
-    fills_block = request.scheduled // size > request.computed // size
+    fills_block = any(
+        (request.scheduled - wait) // size > (request.computed - wait) // size
+        for wait in range(after.config.lookahead + 1)
+    )
     if outcome.new_objects is not None and after.tables == before.tables and not fills_block:
         yield laws.DECODING_MAKES_NO_GARBAGE
         if outcome.new_objects:
@@ -30,6 +33,10 @@ def check_freed(outcome: Outcome) -> Evidence:
         if outcome.request_lingers:
             expected = "the request's object is freed with its last reference"
             yield Violation(laws.FINISHED_REQUEST_IS_FREED, "still alive", expected, "it lives on")
+    if outcome.stranded_bytes:
+        expected = "what is evicted is freed"
+        observed = f"slices keep {outcome.stranded_bytes} bytes alive that nothing uses"
+        yield Violation(laws.BOOKKEEPING_IS_BOUNDED, "outlives eviction", expected, observed)
 
 
 def note_footprint(before: State, after: State, outcome: Outcome) -> State:

@@ -1,6 +1,7 @@
 """Safety of reuse: is what a request is told to read really its own KV?"""
 
 from collections.abc import Mapping
+from itertools import product
 
 from cachelaw_spec.contract import Evidence, Violation
 from cachelaw_spec.prefix import laws
@@ -18,32 +19,36 @@ def check_hit(state: State, name: str, hit_tokens: int) -> Evidence:
         yield Violation(laws.LAST_TOKEN_IS_COMPUTED, cause, expected, f"a hit of {hit_tokens}")
     if hit_tokens > 0:
         yield laws.HIT_IS_SOUND
-        yield from check_reuse(state, name, 0, min(hit_tokens, length))
+        for group in state.config.groups:
+            start = state.config.first_read(group, state.requests[name].position)
+            yield from check_reuse(state, name, group, start, min(hit_tokens, length))
     next_boundary = (max(hit_tokens, 0) // size + 1) * size
     if next_boundary <= length:
-        yield from _temptations(state, name, prefix_of(content, next_boundary))
+        yield from _temptations(state, name, next_boundary)
 
 
-def check_reuse(state: State, name: str, start: int, end: int) -> Evidence:
+def check_reuse(state: State, name: str, group: int, start: int, end: int) -> Evidence:
     """Judge slots that a request takes over, and report on the first block that is wrong."""
     content, size = state.requests[name].content, state.config.block_size
-    for first in range(start, end, size):
+    for first in range(start - start % size, end, size):
         # From the block's last slot backwards: its prefix shows every difference in the block.
-        block = addresses(state, name, first, min(first + size, end))
+        block = addresses(state, name, max(first, start), min(first + size, end), group)
         for position, address in reversed(block.items()):
-            if fault := _fault(state, address, prefix_of(content, position + 1)):
+            fault = _fault(state, address, group, prefix_of(content, position + 1))
+            if fault := fault or _lookahead_fault(state, address, content, position):
                 yield fault
                 return
 
 
 def check_reads(state: State) -> Evidence:
     """At a forward pass: a hit on a planned slot is only good if its writer is still there."""
-    for name, request in running(state).items():
-        if request.in_flight:
-            for position, address in addresses(state, name, 0, request.computed).items():
-                if read(state, address) is None:
-                    yield _unwritten(address, prefix_of(request.content, position + 1))
-                    return
+    in_flight = [item for item in running(state).items() if item[1].in_flight]
+    for (name, request), group in product(in_flight, state.config.groups):
+        start = state.config.first_read(group, request.position)
+        for position, address in addresses(state, name, start, request.computed, group).items():
+            if read(state, address) is None:
+                yield _unwritten(address, prefix_of(request.content, position + 1))
+                return
 
 
 def check_bytes(state: State, read_back: Mapping[str, tuple[int, ...]]) -> Evidence:
@@ -59,13 +64,18 @@ def check_bytes(state: State, read_back: Mapping[str, tuple[int, ...]]) -> Evide
                 return
 
 
-def _fault(state: State, address: Address, wanted: Prompt) -> Violation | None:
+def _fault(state: State, address: Address, group: int, wanted: Prompt) -> Violation | None:
     slot, (block, _) = read(state, address), address
     if slot is None:
         return _unwritten(address, wanted)
-    if slot.prefix == wanted and not slot.draft and not slot.before_reset:
+    loading = _is_loading(state, address)
+    if (
+        slot.prefix == wanted
+        and slot.group == group
+        and not (slot.draft or slot.before_reset or loading)
+    ):
         return None
-    parts = differences(slot.prefix, wanted)
+    parts = differences(slot.prefix, wanted) | ({"group"} if slot.group != group else set())
     expected = f"KV of {describe(wanted)}"
     observed = f"block {block} holds {slot.writer}'s KV of {describe(slot.prefix)}"
     if "tokens" in parts and block in state.overwritten.get(wanted, ()):
@@ -77,7 +87,28 @@ def _fault(state: State, address: Address, wanted: Prompt) -> Violation | None:
         return Violation(laws.RESET_IS_TOTAL, "written before the reset", "a miss", observed)
     if slot.draft:
         return Violation(laws.DRAFTS_STAY_PRIVATE, "written for a draft", "a miss", observed)
+    if loading:
+        return Violation(laws.LOADS_LAND_FIRST, "still loading", "a miss", observed)
     return None
+
+
+def _is_loading(state: State, address: Address) -> bool:
+    return address in state.planned and state.requests[state.planned[address].writer].loading
+
+
+def _lookahead_fault(
+    state: State, address: Address, content: Prompt, position: int
+) -> Violation | None:
+    """A lookahead that was never decoded fits nobody: the model went on with a token of its own."""
+    if not state.config.lookahead or not (slot := read(state, address)) or not slot.ahead:
+        return None
+    end = position + 1 + state.config.lookahead
+    wanted = prefix_of(content, end)
+    if len(slot.ahead.tokens) == end and not differences(slot.ahead, wanted):
+        return None
+    observed = f"block {address[0]} holds {slot.writer}'s draft KV of {describe(slot.ahead)}"
+    expected = f"draft KV of {describe(wanted)}"
+    return Violation(laws.LOOKAHEAD_IS_SOUND, "followed by something else", expected, observed)
 
 
 def _unwritten(address: Address, wanted: Prompt) -> Violation:
@@ -87,8 +118,10 @@ def _unwritten(address: Address, wanted: Prompt) -> Violation:
     )
 
 
-def _temptations(state: State, name: str, wanted: Prompt) -> Evidence:
+def _temptations(state: State, name: str, length: int) -> Evidence:
     """The laws that were tested by the first block that a request did not hit."""
+    content = state.requests[name].content
+    wanted, ahead = prefix_of(content, length), prefix_of(content, length + state.config.lookahead)
     slots: list[Slot] = [*state.written.values(), *state.planned.values()]
     for slot in (slot for slot in slots if slot.prefix.tokens == wanted.tokens):
         parts = differences(slot.prefix, wanted)
@@ -98,12 +131,13 @@ def _temptations(state: State, name: str, wanted: Prompt) -> Evidence:
             yield laws.RESET_IS_TOTAL
         elif not parts and slot.draft:
             yield laws.DRAFTS_STAY_PRIVATE
-        elif not parts and wanted == state.requests[name].content:
+        elif not parts and slot.ahead not in (None, ahead):
+            yield laws.LOOKAHEAD_IS_SOUND
+        elif not parts and wanted == content:
             yield laws.LAST_TOKEN_IS_COMPUTED
     if wanted in state.overwritten:
         yield laws.NO_STALE_NAMES
-    length = len(wanted.tokens)
     for other, request in running(state).items():
         uncomputed = other != name and request.computed < length
         if uncomputed and prefix_of(request.content, length) == wanted:
-            yield laws.WRITTEN_BEFORE_READ
+            yield laws.LOADS_LAND_FIRST if request.loading else laws.WRITTEN_BEFORE_READ

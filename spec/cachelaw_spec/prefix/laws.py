@@ -84,6 +84,48 @@ COPIES_LAND_FIRST = Law(
     premise="a forward pass follows a copy",
     needs="host_tier",
 )
+WINDOW_IS_BACKED = Law(
+    "prefix.window-is-backed",
+    "safety",
+    "From its hit on, a request has real blocks for every position that a window will read.",
+    premise="a request's table has a gap behind a window",
+    needs="layouts",
+)
+LOOKAHEAD_IS_SOUND = Law(
+    "prefix.lookahead-is-sound",
+    "safety",
+    "A reused slot's draft KV was computed from the same tokens after it.",
+    premise="a block would fit a request but for what follows it",
+    needs="max_lookahead",
+)
+LOADS_LAND_FIRST = Law(
+    "prefix.loads-land-first",
+    "safety",
+    "A block that a connector is still loading is not reused.",
+    premise="a request wants a block that is being loaded",
+    needs="connector",
+)
+EVENTS_ARE_ATTRIBUTABLE = Law(
+    "prefix.events-are-attributable",
+    "safety",
+    "A stored event gives each of its keys one block of tokens, in order, following its parent.",
+    premise="a block is announced",
+    needs="events",
+)
+EVENTS_ARE_BALANCED = Law(
+    "prefix.events-are-balanced",
+    "safety",
+    "A key is removed no more often than it was stored, and stored twice only if that is declared.",
+    premise="a removal is announced",
+    needs="events",
+)
+EVENTS_PREDICT_HITS = Law(
+    "prefix.events-predict-hits",
+    "safety",
+    "A consumer that counts stored and removed copies can predict every hit.",
+    premise="a request hits, or its blocks are announced",
+    needs="events",
+)
 FINISHED_REQUEST_IS_FREED = Law(
     "prefix.finished-request-is-freed",
     "safety",
@@ -94,7 +136,7 @@ FINISHED_REQUEST_IS_FREED = Law(
 BOOKKEEPING_IS_BOUNDED = Law(
     "prefix.bookkeeping-is-bounded",
     "safety",
-    "The cache's bookkeeping does not keep growing as requests come and go.",
+    "The cache's bookkeeping neither keeps growing nor outlives what was evicted.",
     premise="the whole pool has turned over a dozen times",
     needs="counts_objects",
 )
@@ -115,6 +157,13 @@ POOL_IS_RECOVERED = Law(
     "progress",
     "Once every other request has left, one request can fill the pool.",
     premise="a lone request needs every block",
+)
+WINDOW_SLIDES = Law(
+    "prefix.window-slides",
+    "progress",
+    "A request that is given slots holds no block that lies wholly behind its window.",
+    premise="an allocation begins more than a block beyond a window",
+    needs="layouts",
 )
 IDLE_RESET_SUCCEEDS = Law(
     "prefix.idle-reset-succeeds",
@@ -144,11 +193,18 @@ LAWS = (
     REFUSAL_IS_HARMLESS,
     RESET_IS_TOTAL,
     COPIES_LAND_FIRST,
+    WINDOW_IS_BACKED,
+    LOOKAHEAD_IS_SOUND,
+    LOADS_LAND_FIRST,
+    EVENTS_ARE_ATTRIBUTABLE,
+    EVENTS_ARE_BALANCED,
+    EVENTS_PREDICT_HITS,
     FINISHED_REQUEST_IS_FREED,
     BOOKKEEPING_IS_BOUNDED,
     HIT_IS_LONGEST,
     WHAT_FITS_IS_ADMITTED,
     POOL_IS_RECOVERED,
+    WINDOW_SLIDES,
     IDLE_RESET_SUCCEEDS,
     DECODING_MAKES_NO_GARBAGE,
     *universal_laws("prefix"),

@@ -11,6 +11,12 @@ from typing import Literal
 from cachelaw_spec.prefix.identity import Prompt
 
 MAX_POOL_TOKENS = 65_536
+MAX_GROUPS = 16
+
+Table = tuple[int | None, ...]
+"""A block for each `block_size` positions. None stands for one that lies behind a window."""
+
+Key = int | str
 
 
 @dataclass(frozen=True)
@@ -23,19 +29,46 @@ class Config:
     """The size of the host tier, for an engine with the trait `host_tier`."""
     whole_prompt_must_fit: bool = False
     """Refuse a new request unless all of it fits, for an engine with `gates_whole_prompts`."""
+    events: bool = False
+    """Report KV events, for an engine with the trait `events`."""
+    windows: tuple[int | None, ...] = (None,)
+    """For each KV group, how many positions its attention spans, the query's own included.
+    None is full attention. Others than the default need the trait `layouts`."""
+    sparse_windows: bool = False
+    """Window groups need only cache what the same prompt would read if it came again."""
+    lookahead: int = 0
+    """A draft model's KV at a position depends on this many tokens after it, and it needs as many
+    slots beyond each allocation, up to the trait `max_lookahead`."""
 
     def __post_init__(self) -> None:
         if min(self.block_size, self.num_blocks) < 1 or self.pool_tokens > MAX_POOL_TOKENS:
             raise ValueError(f"a pool holds from 1 to {MAX_POOL_TOKENS} tokens")
-        if self.host_blocks < 0:
-            raise ValueError("host_blocks cannot be negative")
+        if min(self.host_blocks, self.lookahead) < 0:
+            raise ValueError("host_blocks and lookahead cannot be negative")
+        if not 1 <= len(self.windows) <= MAX_GROUPS:
+            raise ValueError(f"there are from 1 to {MAX_GROUPS} groups")
+        if any(window is not None and window < 2 for window in self.windows):
+            raise ValueError("a window spans at least 2 positions")
 
     @property
     def pool_tokens(self) -> int:
         return self.block_size * self.num_blocks
 
+    @property
+    def groups(self) -> range:
+        return range(len(self.windows))
+
     def blocks_for(self, num_tokens: int) -> int:
         return -(-num_tokens // self.block_size)
+
+    def first_read(self, group: int, position: int) -> int:
+        """The earliest position whose KV a group reads in order to compute this one."""
+        window = self.windows[group]
+        return 0 if window is None else max(0, position - window + 1)
+
+    def blocks_behind(self, group: int, position: int) -> int:
+        """How many leading blocks a group never reads again from this position on."""
+        return self.first_read(group, position) // self.block_size
 
 
 @dataclass(frozen=True)
@@ -45,6 +78,12 @@ class Admit:
     request: str
     prompt: Prompt
     chunk: int | None = None
+    priority: int = 0
+    """How much its blocks are worth keeping, for an engine with `priorities`. Higher is more."""
+    external: int = 0
+    """A connector has the KV of this many leading tokens, and supplies those beyond the hit."""
+    delayed: bool = False
+    """If it supplies any, they arrive with the next commit, and nothing is computed until then."""
 
 
 @dataclass(frozen=True)
@@ -96,6 +135,8 @@ class Resume:
 
     request: str
     chunk: int | None = None
+    external: int = 0
+    delayed: bool = False
 
 
 @dataclass(frozen=True)
@@ -116,6 +157,20 @@ class Copy:
     target: int
 
 
+@dataclass(frozen=True)
+class Event:
+    """Blocks of a group can now be hit (`stored`), or no longer (`removed`); or none can."""
+
+    kind: Literal["stored", "removed", "cleared"]
+    keys: tuple[Key, ...] = ()
+    """The engine's own name for the contents of each block."""
+    parent: Key | None = None
+    """For `stored`: the key of the block before the first, unless the text begins here."""
+    tokens: tuple[int, ...] = ()
+    """For `stored`: the tokens of those blocks."""
+    group: int = 0
+
+
 @dataclass(frozen=True, kw_only=True)
 class Outcome:
     """The cache after an operation."""
@@ -123,9 +178,11 @@ class Outcome:
     refused: bool = False
     """An allocation or a reset was turned down."""
     hit_tokens: int = 0
-    """For `Admit` and `Resume`: how many leading tokens need not be computed."""
-    tables: Mapping[str, tuple[int, ...]]
+    """For `Admit` and `Resume`: how many leading tokens the cache itself has."""
+    tables: Mapping[str, Table]
     """The block table of every running request. Any integers will do as block ids."""
+    other_tables: tuple[Mapping[str, Table], ...] = ()
+    """The same for each KV group after the first."""
     free_blocks: int | None = field(default=None, metadata={"optional": True})
     """How many blocks no request holds, cached ones included, if the engine keeps count."""
     copies: tuple[Copy, ...] = ()
@@ -134,6 +191,8 @@ class Outcome:
     """For `Commit`: how many of the latest copies the forward pass did not wait for."""
 
     # Measurements. They are no part of the answer, so a profile does not predict them.
+    events: tuple[Event, ...] = field(default=(), compare=False)
+    """The KV events since the last operation, in order."""
     read_back: Mapping[str, tuple[int, ...]] | None = field(default=None, compare=False)
     """For `Commit`: the `stamp` in real memory at each position of each request in the pass."""
     new_objects: int | None = field(default=None, compare=False)
@@ -142,3 +201,5 @@ class Outcome:
     """For `Release` and `Abort`: the engine's request outlived the adapter's last reference."""
     footprint: int | None = field(default=None, compare=False)
     """When the last request leaves a full pool: the references that the cache can reach."""
+    stranded_bytes: int | None = field(default=None, compare=False)
+    """When the last request leaves: bytes of the index's arrays that no slice of them covers."""

@@ -5,13 +5,13 @@ key is the eviction. Block 0 is a placeholder, so ids start at 1.
 """
 
 from dataclasses import dataclass, field, replace
-from functools import partial
-from itertools import combinations
+from functools import partial, reduce
+from itertools import chain, combinations, product
 from typing import assert_never
 
 from cachelaw_spec.contract import Profile
 from cachelaw_spec.frozen import FrozenMap
-from cachelaw_spec.prefix.identity import Lora, Prompt, followed_by, prefix_of, weights_differ
+from cachelaw_spec.prefix.identity import Lora, Prompt, followed_by, weights_differ
 from cachelaw_spec.prefix.operations import (
     Abort,
     Admit,
@@ -25,8 +25,22 @@ from cachelaw_spec.prefix.operations import (
     Release,
     Reset,
     Resume,
+    Table,
 )
+from cachelaw_spec.prefix.state import Name
 from cachelaw_spec.prefix.traits import Traits
+from cachelaw_spec.prefix.windows import block_texts, hittable_texts, possible_hits
+
+
+@dataclass(frozen=True)
+class Holding:
+    """What a running request has."""
+
+    tables: tuple[Table, ...]
+    scheduled: int
+    published: int
+    """How many leading blocks have had their turn to be named."""
+    loading: bool = False
 
 
 @dataclass(frozen=True)
@@ -35,11 +49,10 @@ class Pool:
     unkeyed_first: bool
     """Whether a released block without a key joins the front of the line, or the back."""
     line: tuple[int, ...]
-    keys: tuple[tuple[Prompt, int], ...] = ()
-    """Each published prefix with its block, oldest first. A prefix may have several blocks."""
+    keys: tuple[tuple[Name, int], ...] = ()
+    """Each published name with its block, oldest first. A name may have several blocks."""
     contents: FrozenMap[str, Prompt] = field(default_factory=FrozenMap)
-    scheduled: FrozenMap[str, int] = field(default_factory=FrozenMap)
-    tables: FrozenMap[str, tuple[int, ...]] = field(default_factory=FrozenMap)
+    holdings: FrozenMap[str, Holding] = field(default_factory=FrozenMap)
     loras: frozenset[Lora] = frozenset()
 
 
@@ -48,94 +61,132 @@ def start(config: Config, *, unkeyed_first: bool) -> Pool:
 
 
 def step(pool: Pool, operation: Operation) -> tuple[Pool, Outcome]:
-    hit: tuple[int, ...] = ()
+    hit = 0
     granted: Pool | None
     match operation:
-        case Admit(name, prompt, chunk):
-            hit = lookup(pool, prompt)
-            pool = replace(pool, loras=pool.loras | {prompt.lora} if prompt.lora else pool.loras)
-            granted = allocate(_with_content(pool, name, prompt), name, hit, chunk)
-        case Resume(name, chunk):
-            hit = lookup(pool, pool.contents[name])
-            granted = allocate(pool, name, hit, chunk)
+        case Admit(name, prompt):
+            pool = replace(pool, loras=pool.loras | {prompt.lora}) if prompt.lora else pool
+            granted, hit = admit(_with_content(pool, name, prompt), operation)
+        case Resume():
+            granted, hit = admit(pool, operation)
         case Advance(name, chunk):
-            granted = allocate(pool, name, (), chunk)
+            pool = slide(pool, name)
+            granted = allocate(pool, name, pool.holdings[name], chunk)
         case Extend(name, tokens, drafts):
-            pool = _with_content(pool, name, followed_by(pool.contents[name], tokens))
-            granted = allocate(pool, name, (), None, len(drafts))
+            pool = slide(_with_content(pool, name, followed_by(pool.contents[name], tokens)), name)
+            granted = allocate(pool, name, pool.holdings[name], None, len(drafts))
         case Commit():
-            granted = pool
+            loaded = [name for name, holding in pool.holdings.items() if holding.loading]
+            granted = reduce(publish, loaded, pool)
         case Preempt(name):
             granted = release(pool, name)
         case Release(name) | Abort(name):
             granted = replace(release(pool, name), contents=pool.contents.without([name]))
         case Reset():
-            granted = None if pool.tables else replace(pool, keys=())
+            granted = None if pool.holdings else replace(pool, keys=())
         case _:
             assert_never(operation)
-    pool, hit = (granted, hit) if granted else (pool, ())
+    pool = granted or pool
+    first, *others = (
+        {name: holding.tables[group] for name, holding in pool.holdings.items()}
+        for group in pool.config.groups
+    )
     return pool, Outcome(
         refused=granted is None,
-        hit_tokens=len(hit) * pool.config.block_size,
-        tables=pool.tables,
+        hit_tokens=hit if granted else 0,
+        tables=first,
+        other_tables=tuple(others),
         free_blocks=len(pool.line),
     )
 
 
-def lookup(pool: Pool, content: Prompt) -> tuple[int, ...]:
-    """The unbroken run of cached blocks short of the last token. The oldest copy serves."""
-    oldest_copy, size = dict(reversed(pool.keys)), pool.config.block_size
-    hit: list[int] = []
-    for length in range(size, len(content.tokens), size):
-        if (block := oldest_copy.get(prefix_of(content, length))) is None:
-            break
-        hit.append(block)
-    return tuple(hit)
+def admit(pool: Pool, operation: Admit | Resume) -> tuple[Pool | None, int]:
+    """The longest hit that every group can serve, each block by its oldest copy."""
+    config, content = pool.config, pool.contents[operation.request]
+    oldest_copy = dict(reversed(pool.keys))
+    texts = hittable_texts(content, config.block_size, config.lookahead)
+    hit = possible_hits(config, texts, oldest_copy.__contains__)[-1]
+    position, count = max(hit, operation.external), hit // config.block_size
+    tables = tuple(
+        (None,) * (behind := config.blocks_behind(group, position))
+        + tuple(oldest_copy[group, text] for text in texts[behind:count])
+        for group in config.groups
+    )
+    holding = Holding(tables, position, count, loading=operation.delayed and position > hit)
+    return allocate(pool, operation.request, holding, operation.chunk), hit
 
 
 def allocate(
-    pool: Pool, name: str, hit: tuple[int, ...], chunk: int | None, drafts: int = 0
+    pool: Pool, name: str, holding: Holding, chunk: int | None, drafts: int = 0
 ) -> Pool | None:
-    """Hold the hit, take the missing blocks, and at once publish those that will be full."""
-    content, size = pool.contents[name], pool.config.block_size
-    begin, length = pool.scheduled.get(name, len(hit) * size), len(content.tokens)
-    end = min(begin + (chunk or length), length)
-    table = pool.tables.get(name, hit)
-    line = tuple(block for block in pool.line if block not in hit)
-    missing = max(0, pool.config.blocks_for(end + drafts) - len(table))
-    gated = pool.config.whole_prompt_must_fit and name not in pool.tables
-    if (pool.config.blocks_for(length) - len(table) if gated else missing) > len(line):
+    """Hold the hit, take blocks for a connector's tokens and then for the rest, and publish."""
+    config, length = pool.config, len(pool.contents[name].tokens)
+    end = slots = holding.scheduled
+    if not holding.loading:
+        end = min(end + (chunk or length), length)
+        slots = min(end + drafts + config.lookahead, config.pool_tokens)
+    tables, held = list(holding.tables), set(chain(*holding.tables))
+    line = tuple(block for block in pool.line if block not in held)
+    gated = config.whole_prompt_must_fit and name not in pool.holdings
+    needed = config.blocks_for(max(slots, length if gated else 0))
+    if sum(max(0, needed - len(table)) for table in tables) > len(line):
         return None
-    taken, line = line[:missing], line[missing:]
-    table += taken
-    keys = [(prefix, block) for prefix, block in pool.keys if block not in taken]
-    for index in range(begin // size, end // size):
-        keys.append((prefix_of(content, (index + 1) * size), table[index]))
-    return replace(
-        pool,
-        line=line,
-        keys=tuple(keys),
-        scheduled=pool.scheduled.updated({name: end}),
-        tables=pool.tables.updated({name: table}),
+    for positions, group in product((holding.scheduled, slots), config.groups):
+        missing = max(0, config.blocks_for(positions) - len(tables[group]))
+        tables[group], line = tables[group] + line[:missing], line[missing:]
+    taken = set(chain(*tables)) - held
+    keys = tuple(entry for entry in pool.keys if entry[1] not in taken)
+    holding = Holding(tuple(tables), end, holding.published, holding.loading)
+    pool = replace(pool, line=line, keys=keys, holdings=pool.holdings.updated({name: holding}))
+    return pool if holding.loading else publish(pool, name)
+
+
+def publish(pool: Pool, name: str) -> Pool:
+    """Name the blocks that will be full after the forward pass, once their lookahead is known."""
+    config, content, holding = pool.config, pool.contents[name], pool.holdings[name]
+    end = min(holding.scheduled + config.lookahead, len(content.tokens))
+    texts = block_texts(content, end, config.block_size, config.lookahead)
+    keys = tuple(
+        ((group, texts[index]), block)
+        for group, index in product(config.groups, range(holding.published, len(texts)))
+        if (block := holding.tables[group][index]) is not None
     )
+    holding = Holding(holding.tables, holding.scheduled, len(texts))
+    return replace(pool, keys=pool.keys + keys, holdings=pool.holdings.updated({name: holding}))
+
+
+def slide(pool: Pool, name: str) -> Pool:
+    """Give back what lies behind the windows, even if the allocation is then refused."""
+    holding, config = pool.holdings[name], pool.config
+    behind = [config.blocks_behind(group, holding.scheduled) for group in config.groups]
+    if not any(behind):
+        return pool
+    pairs = zip(behind, holding.tables, strict=True)
+    slid = replace(holding, tables=tuple((None,) * count + table[count:] for count, table in pairs))
+    return _give_back(pool, holding, pool.holdings.updated({name: slid}))
 
 
 def release(pool: Pool, name: str) -> Pool:
-    """Blocks that lose their last holder join the line, the deepest first."""
-    tables = pool.tables.without([name])
-    held = {block for table in tables.values() for block in table}
-    keyed = {block for _, block in pool.keys}
-    freed = [block for block in reversed(pool.tables.get(name, ())) if block not in held]
-    front = [block for block in freed if pool.unkeyed_first and block not in keyed]
-    back = [block for block in freed if block not in front]
-    line = (*front, *pool.line, *back)
-    return replace(pool, line=line, tables=tables, scheduled=pool.scheduled.without([name]))
+    if name not in pool.holdings:
+        return pool
+    return _give_back(pool, pool.holdings[name], pool.holdings.without([name]))
+
+
+def _give_back(pool: Pool, old: Holding, holdings: FrozenMap[str, Holding]) -> Pool:
+    """Blocks that lose their last holder join the line, group by group and the deepest first."""
+    held = {block for holding in holdings.values() for block in chain(*holding.tables)}
+    keyed, line = {block for _, block in pool.keys}, pool.line
+    for table in old.tables:
+        freed = [block for block in reversed(table) if block is not None and block not in held]
+        front = [block for block in freed if pool.unkeyed_first and block not in keyed]
+        line = (*front, *line, *(block for block in freed if block not in front))
+    return replace(pool, line=line, holdings=holdings)
 
 
 def binds(pool: Pool) -> bool:
-    """The profile has no host tier, and releases rightly differ in how they key an adapter."""
+    """It has no host tier or sparse windows, and releases rightly differ in keying an adapter."""
     distinct = all(weights_differ(one, other) for one, other in combinations(pool.loras, 2))
-    return distinct and not pool.config.host_blocks
+    return distinct and not pool.config.host_blocks and not pool.config.sparse_windows
 
 
 def _with_content(pool: Pool, name: str, content: Prompt) -> Pool:

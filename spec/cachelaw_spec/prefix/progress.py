@@ -6,28 +6,52 @@ from typing import get_args
 
 from cachelaw_spec.contract import Evidence, Violation
 from cachelaw_spec.prefix import laws
-from cachelaw_spec.prefix.identity import Prompt, prefix_of
-from cachelaw_spec.prefix.state import Request, State, held_blocks, running
+from cachelaw_spec.prefix.identity import Prompt
+from cachelaw_spec.prefix.state import Name, Request, State, held_blocks, running, table_of
 from cachelaw_spec.prefix.traits import Moment
+from cachelaw_spec.prefix.windows import block_texts, hittable_texts, possible_hits
+
+_MOMENTS: tuple[Moment, ...] = get_args(Moment)
 
 
-def visible_prefixes(state: State, request: Request, now: Moment) -> dict[Prompt, str]:
-    """The whole-block prefixes of a request that its engine has promised to show by `now`."""
-    passed = get_args(Moment)[: get_args(Moment).index(now) + 1]
-    size, visible = state.config.block_size, {}
-    for length in range(size, request.scheduled + 1, size):
-        decoded = length > request.prompt_length
-        moment = state.traits.decoded_visible_at if decoded else state.traits.prompt_visible_at
-        if moment not in passed:
-            break
-        visible[prefix_of(request.content, length)] = "decoded" if decoded else "prompt"
+def visible_blocks(state: State, name: str, now: Moment) -> dict[Name, str]:
+    """The blocks that a request holds, and that its engine has promised to show by `now`."""
+    request, config, visible = state.requests[name], state.config, {}
+    texts = block_texts(request.content, request.scheduled, config.block_size, config.lookahead)
+    for group in config.groups:
+        table = table_of(state, name, group)
+        for index in _worth_keeping(state, request, group, min(len(texts), len(table))):
+            end = len(texts[index].tokens)
+            decoded = end > request.prompt_length
+            moment = state.traits.decoded_visible_at if decoded else state.traits.prompt_visible_at
+            if moment not in _passed(request, end, now):
+                break
+            if table[index] is not None:
+                visible[group, texts[index]] = "decoded" if decoded else "prompt"
     return visible
 
 
-def publish(state: State, request: Request, now: Moment) -> State:
+def _passed(request: Request, end: int, now: Moment) -> tuple[Moment, ...]:
+    """The moments that have come for a block, which lags if it has yet to be written."""
+    if end <= request.computed:
+        return _MOMENTS[: _MOMENTS.index(now) + 1]
+    return () if request.loading else ("allocation",)
+
+
+def _worth_keeping(state: State, request: Request, group: int, count: int) -> range:
+    """Which of its first `count` blocks a request must leave in the cache."""
+    config = state.config
+    if not config.sparse_windows or config.windows[group] is None:
+        return range(count)
+    again = max(0, request.prompt_length - max(1, config.lookahead)) // config.block_size
+    return range(config.blocks_behind(group, again * config.block_size), min(again, count))
+
+
+def publish(state: State, shown: State, name: str, now: Moment) -> State:
+    """Owe hits on what a request holds in the state `shown`."""
     if state.under_pressure:
         return state
-    return replace(state, visible=state.visible.updated(visible_prefixes(state, request, now)))
+    return replace(state, visible=state.visible.updated(visible_blocks(shown, name, now)))
 
 
 def note_made(state: State, request: Request, *, abandoned: bool = False) -> State:
@@ -41,8 +65,9 @@ def note_made(state: State, request: Request, *, abandoned: bool = False) -> Sta
 
 def blocks_wanted(state: State, name: str, request: Request) -> int:
     """The blocks that all of a request needs beyond those it has, if nothing hits."""
-    slots = len(request.content.tokens) + len(request.drafts) + state.traits.lookahead_tokens
-    return max(0, state.config.blocks_for(slots) - len(state.tables.get(name, ())))
+    config, ahead = state.config, state.traits.lookahead_tokens + state.config.lookahead
+    blocks = config.blocks_for(len(request.content.tokens) + len(request.drafts) + ahead)
+    return sum(max(0, blocks - len(table_of(state, name, group))) for group in config.groups)
 
 
 def feel_pressure(state: State, blocks: int) -> State:
@@ -52,31 +77,32 @@ def feel_pressure(state: State, blocks: int) -> State:
     return replace(state, under_pressure=state.under_pressure or demand > room)
 
 
-def owed_prefixes(state: State) -> dict[Prompt, str]:
+def owed_blocks(state: State) -> dict[Name, str]:
     """Under pressure only held blocks are sure to be there, and only those that never had a twin:
     an engine may have entered the other copy in its index, and evicted that."""
-    owed = {} if state.under_pressure else dict(state.visible)
-    for request in running(state).values():
+    owed, lookahead = {} if state.under_pressure else dict(state.visible), state.config.lookahead
+    for name, request in running(state).items():
         if request.computed_at_reset is None:
-            passed = replace(request, scheduled=request.computed)
-            shown = visible_prefixes(state, passed, "commit")
-            for prefix, kind in (shown | visible_prefixes(state, request, "allocation")).items():
-                if state.under_pressure and not state.made_once.get(prefix.tokens):
-                    break
-                owed[prefix] = kind
+            for (group, text), kind in visible_blocks(state, name, "commit").items():
+                tokens = text.tokens[: len(text.tokens) - lookahead]
+                if not state.under_pressure or state.made_once.get(tokens):
+                    owed[group, text] = kind
     return owed
 
 
 def check_longest(state: State, content: Prompt, hit_tokens: int) -> Evidence:
     """Judge a lookup, in the state before it."""
-    visible, size = owed_prefixes(state), state.config.block_size
-    boundaries = range(size, len(content.tokens), size)
-    owed = [length for length in boundaries if prefix_of(content, length) in visible]
-    if owed:
+    config = state.config
+    texts = hittable_texts(content, config.block_size, config.lookahead)
+    if not texts or (config.lookahead and state.traits.shortens_hits):
+        return
+    owed = owed_blocks(state)
+    lengths = possible_hits(config, texts, owed.__contains__)[1:]
+    if lengths:
         yield laws.HIT_IS_LONGEST
-    if missed := [length for length in owed if length > hit_tokens]:
-        cause = f"misses a {visible[prefix_of(content, missed[0])]} block"
-        expected, observed = f"a hit of {owed[-1]} tokens", f"a hit of {hit_tokens}"
+    if missed := [length for length in lengths if length > hit_tokens]:
+        cause = f"misses a {owed[0, texts[missed[0] // config.block_size - 1]]} block"
+        expected, observed = f"a hit of {lengths[-1]} tokens", f"a hit of {hit_tokens}"
         yield Violation(laws.HIT_IS_LONGEST, cause, expected, observed)
 
 

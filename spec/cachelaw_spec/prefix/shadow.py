@@ -4,20 +4,21 @@ from dataclasses import replace
 
 from cachelaw_spec.frozen import FrozenMap
 from cachelaw_spec.prefix import progress
-from cachelaw_spec.prefix.identity import followed_by, prefix_of
+from cachelaw_spec.prefix.identity import Prompt, followed_by, prefix_of
 from cachelaw_spec.prefix.state import Address, Slot, State, addresses, held_blocks, running
 
 
 def plan_writes(state: State, name: str) -> State:
-    """Enter what the next forward pass writes for a request. The old contents are lost."""
-    request = state.requests[name]
-    content = followed_by(request.content, request.drafts)
-    targets = addresses(state, name, request.computed, request.scheduled + len(request.drafts))
-    stale = bool(request.computed_at_reset)
-    planned = {
-        address: Slot(prefix_of(content, position + 1), name, position >= request.scheduled, stale)
-        for position, address in targets.items()
-    }
+    """Enter what a connector and the next pass write for a request. The old contents are lost."""
+    request, lookahead = state.requests[name], state.config.lookahead
+    content, end = followed_by(request.content, request.drafts), request.scheduled
+    stale, planned = bool(request.computed_at_reset), {}
+    for group in state.config.groups:
+        targets = addresses(state, name, request.computed, end + len(request.drafts), group)
+        for position, address in targets.items():
+            prefix = prefix_of(content, position + 1)
+            ahead = prefix_of(request.content, position + 1 + lookahead) if lookahead else None
+            planned[address] = Slot(prefix, name, position >= end, stale, group, ahead)
     overwritten = dict(state.overwritten)
     for block, offset in planned.keys() & state.written.keys():
         old = state.written[block, offset].prefix
@@ -30,15 +31,29 @@ def plan_writes(state: State, name: str) -> State:
     )
 
 
-def abandon(state: State, name: str, table: tuple[int, ...]) -> State:
+def completed_lookahead(state: State, name: str, decoded: Prompt) -> dict[Address, Slot]:
+    """The draft KV of a request's last positions was computed from the tokens that it now names."""
+    end, lookahead, completed = state.requests[name].computed, state.config.lookahead, {}
+    for group in state.config.groups:
+        for position, address in addresses(
+            state, name, max(0, end - lookahead), end, group
+        ).items():
+            if (slot := state.written.get(address)) and slot.writer == name:
+                ahead = prefix_of(decoded, position + 1 + lookahead)
+                completed[address] = replace(slot, ahead=ahead)
+    return completed
+
+
+def abandon(state: State, name: str, blocks: list[int]) -> State:
     """A request leaves before its forward pass. No hit is owed on what it would have written."""
     unwritten = {address: slot for address, slot in state.planned.items() if slot.writer == name}
     built_upon = not held_blocks(state).isdisjoint(block for block, _ in unwritten)
+    excused = state.traits.caller_ensures_written and not state.requests[name].loading
     return replace(
         progress.note_made(state, state.requests[name], abandoned=True),
         planned=state.planned.without(unwritten),
-        written=state.written.updated(unwritten if state.traits.caller_ensures_written else {}),
-        left_in_flight=state.left_in_flight.union(table),
+        written=state.written.updated(unwritten if excused else {}),
+        left_in_flight=state.left_in_flight.union(blocks),
         under_pressure=state.under_pressure or built_upon,
     )
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from cachelaw_spec.contract import trait
+from cachelaw_spec.prefix.operations import MAX_GROUPS
 
 Moment = Literal["allocation", "commit", "release", "never"]
 
@@ -17,15 +18,26 @@ class Traits:
     media: bool = trait(False, "Prompts can hold media items.")
     embeds: bool = trait(False, "Prompts can be given as embeddings.")
     drafts: bool = trait(False, "`extend` can ask for slots for draft tokens.")
+    priorities: bool = trait(False, "A request can have a priority, which eviction may heed.")
     host_tier: bool = trait(
         False, "Given `host_blocks`, each evicted block moves to the host while it has room."
     )
     gates_whole_prompts: bool = trait(False, "The setting `whole_prompt_must_fit` is supported.")
+    layouts: tuple[str, ...] = trait(
+        (),
+        "The KV groups to test with, a letter for each: `F` is full attention, "
+        "and any other letter a size of sliding window.",
+    )
+    sparse_windows: bool = trait(False, "The setting `sparse_windows` is supported.")
+    connector: bool = trait(False, "`admit` and `resume` take `external` tokens.")
+    max_lookahead: int = trait(0, "The largest `lookahead` of a draft model that is supported.")
+    events: bool = trait(False, "The setting `events` is supported.")
     reads_back: bool = trait(False, "The adapter writes real KV, and reports `read_back`.")
     counts_objects: bool = trait(
         False, "The adapter reports `new_objects`, `request_lingers` and `footprint`."
     )
     block_sizes: tuple[int, ...] = trait((1, 2, 3, 4, 16), "The block sizes to test with.")
+    max_token: int = trait(2**31 - 1, "The largest token id that stands for text.")
     prompt_visible_at: Moment = trait(
         "commit",
         "When a full prompt block can be hit at the latest: "
@@ -35,12 +47,21 @@ class Traits:
     merges_duplicates: bool = trait(
         False, "At a commit, a request's block may be swapped for one with the same contents."
     )
+    announces_duplicates: bool = trait(
+        False, "Each copy of a block has its own stored and removed events, so consumers count."
+    )
+    shortens_hits: bool = trait(
+        False,
+        "Keys leave the lookahead out, and hits are cut short instead. "
+        "With a lookahead, no hit is then owed.",
+    )
     spare_blocks: int = trait(0, "How many blocks beyond its need an allocation may evict for.")
     lookahead_tokens: int = trait(0, "How many slots beyond its tokens an allocation may ask for.")
     watermark: float = trait(
         0.0, "The share of the pool that may be kept from a new request while others run."
     )
     refusal_evicts: bool = trait(False, "A refused allocation may have evicted cached blocks.")
+    preemption_evicts: bool = trait(False, "A preemption may evict cached blocks.")
     caller_ensures_written: bool = trait(
         False,
         "Blocks stay visible even if their request leaves before its forward pass.",
@@ -56,5 +77,12 @@ class Traits:
     def __post_init__(self) -> None:
         if not self.block_sizes or not all(1 <= size <= 256 for size in self.block_sizes):
             raise ValueError("block_sizes needs at least one size, each from 1 to 256")
-        if min(self.spare_blocks, self.lookahead_tokens) < 0 or not 0 <= self.watermark < 1:
+        if not all(1 <= len(layout) <= MAX_GROUPS for layout in self.layouts):
+            raise ValueError(f"a layout has a letter for each of 1 to {MAX_GROUPS} groups")
+        if not 255 <= self.max_token < 2**31:
+            raise ValueError("max_token is from 255 to 2**31 - 1")
+        if (
+            min(self.spare_blocks, self.lookahead_tokens, self.max_lookahead) < 0
+            or not 0 <= self.watermark < 1
+        ):
             raise ValueError("counts cannot be negative, and the watermark is from 0 to under 1")

@@ -5,34 +5,26 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
-from typing import Any, Literal
+from typing import Any, Generic, Literal, TypeVar
 
 import numpy as np
 
 from cachelaw.adapter import Adapter
 from cachelaw.objects import count_new_objects, footprint, outlives
 from cachelaw_impl.policy import POLICIES
-from cachelaw_impl.prefix import Allocation, MediaItem, PrefixCache, Transfer
+from cachelaw_impl.prefix import Allocation, HybridCache, MediaItem, PrefixCache, Transfer
 from cachelaw_spec import prefix
 from cachelaw_spec.prefix import Outcome
 
+Publish = Literal["allocation", "commit"]
+Cache = TypeVar("Cache", PrefixCache, HybridCache)
 
-class ReferencePrefix:
-    def __init__(
-        self, config: prefix.Config, publish: Literal["allocation", "commit"] = "allocation"
-    ) -> None:
-        # The laws hold under any policy, so each size of pool tries another.
-        policies = list(POLICIES.values())
-        policy = policies[
-            (config.num_blocks * config.block_size + config.host_blocks) % len(policies)
-        ]
-        self.cache = PrefixCache(
-            config.num_blocks,
-            config.block_size,
-            publish=publish,
-            whole_prompt_must_fit=config.whole_prompt_must_fit,
-            host=policy(config.host_blocks) if config.host_blocks else None,
-        )
+
+class _Reference(Generic[Cache]):
+    """The calls that both of our caches have."""
+
+    def __init__(self, cache: Cache) -> None:
+        self.cache: Cache = cache
         self.states: dict[str, weakref.ref[Any]] = {}
         self.running: set[str] = set()
 
@@ -41,20 +33,22 @@ class ReferencePrefix:
         allocation = self.cache.admit(
             operation.request,
             prompt.tokens,
-            chunk=operation.chunk,
             salt=prompt.salt,
             lora=repr((prompt.lora.name, prompt.lora.path)) if prompt.lora else None,
             media=[MediaItem(item.identifier, item.offset, item.length) for item in prompt.media],
             embeds=np.array(prompt.embeds, np.float32)[:, None] if prompt.embeds else None,
+            **self.options(operation),
         )
         if allocation:
             self.states[operation.request] = weakref.ref(self.cache._running[operation.request])
         return self.started(operation.request, allocation)
 
     def resume(self, operation: prefix.Resume) -> Outcome:
-        return self.started(
-            operation.request, self.cache.resume(operation.request, operation.chunk)
-        )
+        allocation = self.cache.resume(operation.request, **self.options(operation))
+        return self.started(operation.request, allocation)
+
+    def options(self, operation: prefix.Admit | prefix.Resume) -> dict[str, Any]:
+        return {"chunk": operation.chunk}
 
     def advance(self, operation: prefix.Advance) -> Outcome:
         return self.grow(self.cache.advance, operation.request, operation.chunk)
@@ -96,6 +90,26 @@ class ReferencePrefix:
         allocation, objects = count_new_objects(call, *arguments)
         return self.outcome(refused=allocation is None, new_objects=objects)
 
+    def outcome(self, **answer: Any) -> Outcome:
+        events = tuple(prefix.Event(**event._asdict()) for event in self.cache.take_events())
+        return Outcome(**answer, free_blocks=self.cache.num_free_blocks, events=events)
+
+
+class ReferencePrefix(_Reference[PrefixCache]):
+    def __init__(self, config: prefix.Config, publish: Publish = "allocation") -> None:
+        # The laws hold under any policy, so each size of pool tries another.
+        policies = list(POLICIES.values())
+        policy = policies[(config.pool_tokens + config.host_blocks) % len(policies)]
+        cache = PrefixCache(
+            config.num_blocks,
+            config.block_size,
+            publish=publish,
+            whole_prompt_must_fit=config.whole_prompt_must_fit,
+            host=policy(config.host_blocks) if config.host_blocks else None,
+            events=config.events,
+        )
+        super().__init__(cache)
+
     def transfers(self) -> list[Transfer]:
         return self.cache.take_transfers()
 
@@ -105,20 +119,63 @@ class ReferencePrefix:
             for to_host, block, slot in self.transfers()
         )
         tables = {name: tuple(self.cache.block_table(name).tolist()) for name in self.running}
-        return Outcome(
-            **answer, tables=tables, free_blocks=self.cache.num_free_blocks, copies=copies
+        return super().outcome(**answer, tables=tables, copies=copies)
+
+
+class ReferenceHybrid(_Reference[HybridCache]):
+    def __init__(self, config: prefix.Config, publish: Publish = "allocation") -> None:
+        cache = HybridCache(
+            config.num_blocks,
+            config.block_size,
+            config.windows,
+            lookahead=config.lookahead,
+            publish=publish,
+            whole_prompt_must_fit=config.whole_prompt_must_fit,
+            events=config.events,
         )
+        super().__init__(cache)
+        self.groups = config.groups
+
+    def options(self, operation: prefix.Admit | prefix.Resume) -> dict[str, Any]:
+        return {name: getattr(operation, name) for name in ("chunk", "external", "delayed")}
+
+    def commit(self, operation: prefix.Commit) -> Outcome:
+        for name in [name for name in self.cache._running if self.cache.is_loading(name)]:
+            self.cache.finish_load(name)
+        return super().commit(operation)
+
+    def table(self, name: str, group: int) -> tuple[int | None, ...]:
+        return tuple(block or None for block in self.cache.block_table(name, group).tolist())
+
+    def outcome(self, **answer: Any) -> Outcome:
+        first, *others = (
+            {name: self.table(name, group) for name in self.running} for group in self.groups
+        )
+        return super().outcome(**answer, tables=first, other_tables=tuple(others))
 
 
-TRAITS = replace(prefix.CONTRACT.profiles["vllm-0.35"].traits, host_tier=True, counts_objects=True)
+_VLLM = prefix.CONTRACT.profiles["vllm-0.35"].traits
+TRAITS = replace(_VLLM, host_tier=True, counts_objects=True, events=True, announces_duplicates=True)
+HYBRID_TRAITS = replace(
+    TRAITS,
+    host_tier=False,
+    block_sizes=(1, 2, 2, 3, 4),
+    layouts=("FS", "FS", "SF", "S", "F", "FSS", "SFT", "ST"),
+    connector=True,
+    max_lookahead=2,
+)
 
 ADAPTERS = [
     Adapter(
         "prefix",
-        ReferencePrefix,
-        subject="full-attention",
-        traits=TRAITS,
+        cache,
+        subject=subject,
+        traits=traits,
         profile="vllm-0.35",
         version=version("cachelaw"),
+    )
+    for subject, cache, traits in (
+        ("full-attention", ReferencePrefix, TRAITS),
+        ("hybrid", ReferenceHybrid, HYBRID_TRAITS),
     )
 ]

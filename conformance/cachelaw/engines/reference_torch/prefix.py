@@ -109,7 +109,8 @@ class ReferenceTensors(ReferencePrefix):
         outcome = super().outcome(**answer)
         for name in self.sent.keys() - outcome.tables.keys():
             self.tables.remove(name)
-        for name, table in outcome.tables.items():
+        for name in outcome.tables:
+            table = self.cache.block_table(name)
             if name in self.sent:
                 self.tables.extend(name, table[self.sent[name] :])
             else:

@@ -3,9 +3,11 @@
 import weakref
 from dataclasses import replace
 from functools import partial
+from sys import intern
 from typing import Any
 
 import torch
+from vllm.distributed.kv_events import AllBlocksCleared, BlockRemoved
 from vllm.lora.request import LoRARequest
 from vllm.multimodal.inputs import MultiModalFeatureSpec, PlaceholderRange
 from vllm.v1.request import RequestStatus
@@ -19,31 +21,48 @@ from cachelaw_spec.prefix import Outcome
 
 class VllmPrefix:
     def __init__(self, config: prefix.Config) -> None:
-        self.block_size = config.block_size
-        self.manager = releases.new_manager(config.num_blocks, config.block_size)
+        self.config = config
+        self.manager = releases.new_manager(
+            config.num_blocks,
+            config.block_size,
+            config.windows,
+            sparse_windows=config.sparse_windows,
+            lookahead=config.lookahead,
+            events=config.events,
+        )
         self.gate = releases.admission_gate(config.whole_prompt_must_fit)
         self.requests: dict[str, Any] = {}
 
     def admit(self, operation: prefix.Admit) -> Outcome:
-        name = operation.request
+        name, config = operation.request, self.config
         self.requests[name] = releases.new_request(
-            name, self.block_size, **_inputs(operation.prompt)
+            name, config.block_size, config.lookahead, **_inputs(operation.prompt)
         )
-        outcome = self.resume(prefix.Resume(name, operation.chunk))
+        outcome = self.resume(operation)
         if outcome.refused:
-            del self.requests[name]
+            self.manager.free(self.requests.pop(name))  # As when a waiting request is aborted.
         return outcome
 
-    def resume(self, operation: prefix.Resume) -> Outcome:
+    def resume(self, operation: prefix.Admit | prefix.Resume) -> Outcome:
         request = self.requests[operation.request]
         blocks, hit = releases.lookup(self.manager, request)
-        count = min(request.num_tokens - hit, operation.chunk or request.num_tokens)
+        external = max(0, operation.external - hit)
+        waits = operation.delayed and external > 0
+        count = min(request.num_tokens - hit - external, operation.chunk or request.num_tokens)
         granted = self.manager.allocate_slots(
-            request, count, num_new_computed_tokens=hit, new_computed_blocks=blocks, **self.gate
+            request,
+            0 if waits else count,
+            num_new_computed_tokens=hit,
+            new_computed_blocks=blocks,
+            num_lookahead_tokens=0 if waits else self.config.lookahead,
+            delay_cache_blocks=waits,
+            **({"num_external_computed_tokens": external} if external else {}),
+            **self.gate,
         )
         if granted is None:
             return self.outcome(refused=True)
-        request.status, request.num_computed_tokens = RequestStatus.RUNNING, hit + count
+        request.status = RequestStatus.WAITING_FOR_REMOTE_KVS if waits else RequestStatus.RUNNING
+        request.num_computed_tokens = hit + external + (0 if waits else count)
         return self.outcome(hit_tokens=hit)
 
     def advance(self, operation: prefix.Advance, drafts: tuple[int, ...] = ()) -> Outcome:
@@ -51,9 +70,8 @@ class VllmPrefix:
         count = request.num_tokens - request.num_computed_tokens
         count = min(count, operation.chunk or count)
         request.spec_token_ids = list(drafts)
-        granted, objects = count_new_objects(
-            self.manager.allocate_slots, request, count + len(drafts)
-        )
+        allocate = partial(self.manager.allocate_slots, num_lookahead_tokens=self.config.lookahead)
+        granted, objects = count_new_objects(allocate, request, count + len(drafts))
         request.spec_token_ids = []
         if granted is not None:
             request.num_computed_tokens += count  # Drafts count only once they come back decoded.
@@ -66,6 +84,10 @@ class VllmPrefix:
 
     def commit(self, _operation: prefix.Commit) -> Outcome:
         releases.start_step(self.manager)
+        for request in self.requests.values():
+            if request.status == RequestStatus.WAITING_FOR_REMOTE_KVS:
+                self.manager.cache_blocks(request, request.num_computed_tokens)
+                request.status = RequestStatus.RUNNING
         return self.outcome()
 
     def release(self, operation: prefix.Release) -> Outcome:
@@ -92,27 +114,57 @@ class VllmPrefix:
         return self.outcome(request_lingers=lingers, footprint=size)
 
     def outcome(self, **answer: Any) -> Outcome:
-        tables = {name: tuple(self.manager.get_block_ids(name)[0]) for name in self.requests}
+        ids = {name: self.manager.get_block_ids(name) for name in self.requests}
+        null = self.manager.block_pool.null_block.block_id
+        first, *others = (
+            {
+                name: tuple(None if block == null else block for block in tables[group])
+                for name, tables in ids.items()
+                if tables[group]
+            }
+            for group in self.config.groups
+        )
         return Outcome(
             **answer,
-            tables={name: table for name, table in tables.items() if table},
+            tables=first,
+            other_tables=tuple(others),
             free_blocks=self.manager.block_pool.get_num_free_blocks(),
+            events=tuple(map(_event, self.manager.take_events())),
         )
 
 
+def _event(event: Any) -> prefix.Event:
+    if isinstance(event, AllBlocksCleared):
+        return prefix.Event("cleared")
+    keys, group = tuple(map(_key, event.block_hashes)), getattr(event, "group_idx", None) or 0
+    if isinstance(event, BlockRemoved):
+        return prefix.Event("removed", keys, group=group)
+    parent = None if event.parent_block_hash is None else _key(event.parent_block_hash)
+    return prefix.Event("stored", keys, parent, tuple(event.token_ids), group)
+
+
+def _key(block_hash: int | bytes) -> int | str:
+    return block_hash.hex() if isinstance(block_hash, bytes) else block_hash
+
+
 def _inputs(prompt: prefix.Prompt) -> dict[str, Any]:
-    """A prompt as the arguments of a `Request`."""
-    inputs: dict[str, Any] = {"prompt_token_ids": list(prompt.tokens), "cache_salt": prompt.salt}
+    """A prompt as the arguments of a `Request`.
+
+    vLLM hashes a pickle, which shows whether two equal strings in a block are one object. Interning
+    keeps that from depending on where a history came from.
+    """
+    salt = prompt.salt and intern(prompt.salt)
+    inputs: dict[str, Any] = {"prompt_token_ids": list(prompt.tokens), "cache_salt": salt}
     if prompt.embeds:
         rows = torch.tensor(prompt.embeds, dtype=torch.float32)[:, None]
         inputs |= {"prompt_token_ids": None, "prompt_embeds": rows}
     if lora := prompt.lora:
-        inputs["lora_request"] = LoRARequest(lora.name, lora.id, lora.path)
+        inputs["lora_request"] = LoRARequest(intern(lora.name), lora.id, intern(lora.path))
     inputs["mm_features"] = [
         MultiModalFeatureSpec(
             data=None,
             modality="image",
-            identifier=item.identifier,
+            identifier=intern(item.identifier),
             mm_position=PlaceholderRange(offset=item.offset, length=item.length),
         )
         for item in prompt.media
@@ -120,9 +172,9 @@ def _inputs(prompt: prefix.Prompt) -> dict[str, Any]:
     return inputs
 
 
-def _try_every_call() -> None:
+def _try_every_call(config: prefix.Config, external: int = 0) -> None:
     """An API that changed may fail deep inside vLLM. It must do so now, and not as a finding."""
-    cache = VllmPrefix(prefix.Config(block_size=2, num_blocks=8, whole_prompt_must_fit=True))
+    cache = VllmPrefix(config)
     media = (prefix.Media("image", 0, 1),)
     prompt = prefix.Prompt((0, 1, 2), "salt", prefix.Lora("name", 1, "path"), media)
     cache.admit(prefix.Admit("first", prompt))
@@ -133,27 +185,45 @@ def _try_every_call() -> None:
     cache.resume(prefix.Resume("first"))
     cache.commit(prefix.Commit())
     cache.release(prefix.Release("first"))
-    cache.admit(prefix.Admit("aborted", prompt))
-    cache.abort(prefix.Abort("aborted"))
     cache.reset(prefix.Reset())
+    cache.admit(prefix.Admit("aborted", prompt, external=external, delayed=True))
+    cache.commit(prefix.Commit())
+    cache.abort(prefix.Abort("aborted"))
     if releases.CACHES_PROMPT_EMBEDS:
         cache.admit(prefix.Admit("second", prefix.Prompt((0, 0), embeds=(1, 2))))
 
 
-_try_every_call()
+_try_every_call(prefix.Config(2, 8, whole_prompt_must_fit=True, events=True))
+_try_every_call(
+    prefix.Config(2, 16, windows=(None, 3), sparse_windows=True, lookahead=1),
+    external=2 * releases.TAKES_EXTERNAL_TOKENS,
+)
+
+TRAITS = replace(
+    prefix.CONTRACT.profiles[releases.PREFIX_PROFILE].traits,
+    counts_objects=True,
+    gates_whole_prompts=releases.GATES_WHOLE_PROMPTS,
+    embeds=releases.CACHES_PROMPT_EMBEDS,
+    events=True,
+    announces_duplicates=True,
+)
+HYBRID_TRAITS = replace(
+    TRAITS,
+    block_sizes=(1, 2, 2, 3, 4),
+    layouts=("FS", "FS", "SF", "S", "F", "FSS", *("SFT", "ST") * releases.MIXES_WINDOWS),
+    sparse_windows=releases.SPARSE_WINDOWS,
+    connector=releases.TAKES_EXTERNAL_TOKENS,
+    max_lookahead=2 if releases.KEYS_LOOKAHEAD else 1,
+    shortens_hits=not releases.KEYS_LOOKAHEAD,
+    events=releases.EVENTS_NAME_GROUPS,
+)
 
 ADAPTERS = [
     Adapter(
-        "prefix",
-        VllmPrefix,
-        subject="full-attention",
-        traits=replace(
-            prefix.CONTRACT.profiles[releases.PREFIX_PROFILE].traits,
-            counts_objects=True,
-            gates_whole_prompts=releases.GATES_WHOLE_PROMPTS,
-            embeds=releases.CACHES_PROMPT_EMBEDS,
-        ),
-        profile=releases.PREFIX_PROFILE,
-        version=releases.VERSION,
+        "prefix", VllmPrefix, subject=name, traits=traits, profile=profile, version=releases.VERSION
+    )
+    for name, traits, profile in (
+        ("full-attention", TRAITS, releases.PREFIX_PROFILE),
+        ("hybrid", HYBRID_TRAITS, releases.HYBRID_PROFILE),
     )
 ]

@@ -4,6 +4,7 @@ How to call is decided by what the installed code offers, so that a source check
 releases works. What to expect is decided by the version, so that a lost feature is noticed.
 """
 
+import functools
 import inspect
 from collections.abc import Callable
 from typing import Any
@@ -11,6 +12,7 @@ from typing import Any
 import torch
 import vllm
 from packaging.version import InvalidVersion, Version
+from vllm.distributed import kv_events
 from vllm.v1 import kv_cache_interface
 from vllm.v1.core import kv_cache_utils, single_type_kv_cache_manager
 from vllm.v1.core.kv_cache_manager import KVCacheManager
@@ -35,52 +37,90 @@ def since(release: str) -> bool:
 
 CACHES_PROMPT_EMBEDS = since("0.11.1")  # 0.11.0 turns prefix caching off for them.
 PREFIX_PROFILE = "vllm-0.35" if since("0.24.0") else "vllm-0.11"
+HYBRID_PROFILE = "vllm-0.35" if since("0.35.0") else None
+
+
+@functools.cache
+def _parameters(function: Callable[..., Any]) -> frozenset[str]:
+    return frozenset(inspect.signature(function).parameters)
 
 
 def _if_taken(function: Callable[..., Any], **arguments: Any) -> dict[str, Any]:
     """Those of the arguments that this release has."""
-    parameters = inspect.signature(function).parameters
-    return {name: value for name, value in arguments.items() if name in parameters}
+    return {name: value for name, value in arguments.items() if name in _parameters(function)}
 
 
 _REQUEST_EXTRAS = _if_taken(Request, eos_token_id=None)  # Until 0.16.
 _GATE = _if_taken(KVCacheManager.allocate_slots, full_sequence_must_fit=True)
 GATES_WHOLE_PROMPTS = bool(_GATE)
+TAKES_EXTERNAL_TOKENS = bool(
+    _if_taken(KVCacheManager.allocate_slots, num_external_computed_tokens=0)
+)
+KEYS_LOOKAHEAD = bool(_if_taken(KVCacheManager, num_hash_lookahead_tokens=0))  # From 0.35.
+MIXES_WINDOWS = since("0.15.0")  # Before, a hybrid is full attention and one other kind.
+EVENTS_NAME_GROUPS = "group_idx" in kv_events.BlockStored.__struct_fields__
+_SPARSE = _if_taken(kv_cache_interface.KVCacheConfig, prefix_cache_retention_interval=0)
+SPARSE_WINDOWS = bool(_SPARSE)  # The engine's default, where it exists.
 kv_cache_utils.init_none_hash(sha256)
 
 
-def new_manager(num_blocks: int, block_size: int) -> Any:
-    """A manager with one full-attention group and `num_blocks` blocks beside its placeholder."""
-    shape = {"block_size": block_size, "num_kv_heads": 1, "head_size": 1, "dtype": torch.float32}
-    if hasattr(kv_cache_interface, "KVCacheGroup"):  # From 0.35.
-        spec = kv_cache_interface.AttentionSpec(**shape)
-        layer = single_type_kv_cache_manager.FullAttentionManager.layer_config(spec)
-        group = kv_cache_interface.KVCacheGroup.from_layers({"layer": layer})
-    else:
-        spec = kv_cache_interface.FullAttentionSpec(**shape)
-        group = kv_cache_interface.KVCacheGroupSpec(["layer"], spec)
+def new_manager(
+    num_blocks: int,
+    block_size: int,
+    windows: tuple[int | None, ...] = (None,),
+    *,
+    sparse_windows: bool = False,
+    lookahead: int = 0,
+    events: bool = False,
+) -> Any:
+    """A manager with a group for each window, and `num_blocks` blocks beside its placeholder."""
     config = kv_cache_interface.KVCacheConfig(
-        num_blocks=num_blocks + 1, kv_cache_tensors=[], kv_cache_groups=[group]
+        num_blocks=num_blocks + 1,
+        kv_cache_tensors=[],
+        kv_cache_groups=[_group(f"layer{n}", block_size, each) for n, each in enumerate(windows)],
+        **(_SPARSE if sparse_windows else {}),
     )
-    # hash_block_size from 0.12, scheduler_block_size from 0.23.
-    sizes = _if_taken(KVCacheManager, hash_block_size=block_size, scheduler_block_size=block_size)
+    settings = _if_taken(
+        KVCacheManager,
+        hash_block_size=block_size,  # From 0.12.
+        scheduler_block_size=block_size,  # From 0.23.
+        use_eagle=bool(lookahead),
+        num_hash_lookahead_tokens=lookahead,
+    )
     length = num_blocks * block_size
-    return KVCacheManager(config, max_model_len=length, enable_caching=True, **sizes)
+    return KVCacheManager(
+        config, max_model_len=length, enable_caching=True, enable_kv_cache_events=events, **settings
+    )
 
 
-def new_request(name: str, block_size: int, **prompt: Any) -> Any:
+def _group(layer: str, block_size: int, window: int | None) -> Any:
+    shape = {"block_size": block_size, "num_kv_heads": 1, "head_size": 1, "dtype": torch.float32}
+    span = {"sliding_window": window} if window else {}
+    if hasattr(kv_cache_interface, "KVCacheGroup"):  # From 0.35.
+        managers = single_type_kv_cache_manager
+        kind = managers.SlidingWindowManager if window else managers.FullAttentionManager
+        settings = kind.layer_config(kv_cache_interface.AttentionSpec(**shape), **span)
+        return kv_cache_interface.KVCacheGroup.from_layers({layer: settings})
+    spec = kv_cache_interface.SlidingWindowSpec if window else kv_cache_interface.FullAttentionSpec
+    return kv_cache_interface.KVCacheGroupSpec([layer], spec(**shape, **span))
+
+
+def new_request(name: str, block_size: int, lookahead: int = 0, **prompt: Any) -> Any:
+    keyed = (lookahead,) if KEYS_LOOKAHEAD else ()
     return Request(
         request_id=name,
         sampling_params=vllm.SamplingParams(),
         pooling_params=None,
-        block_hasher=kv_cache_utils.get_request_block_hasher(block_size, sha256),
+        block_hasher=kv_cache_utils.get_request_block_hasher(block_size, sha256, *keyed),
         **prompt,
         **_REQUEST_EXTRAS,
     )
 
 
 def lookup(manager: Any, request: Any) -> tuple[Any, int]:
-    blocks, hit_tokens, *_ = manager.get_computed_blocks(request)  # Later releases add a value.
+    blocks, hit_tokens, *boundary = manager.get_computed_blocks(request)
+    if boundary:  # Later releases say where a shared prefix ends, for sparse windows to keep.
+        request.shared_prefix_boundary = boundary[0]
     return blocks, hit_tokens
 
 
