@@ -4,9 +4,8 @@ Copies run one after another, in the order given, beside the forward passes. The
 each at once, which comes to the same as long as no pass meets one that is still in flight.
 """
 
-from dataclasses import replace
-
 from cachelaw_spec.contract import Evidence, Violation
+from cachelaw_spec.copying import replace
 from cachelaw_spec.prefix import laws
 from cachelaw_spec.prefix.operations import Copy
 from cachelaw_spec.prefix.state import State, blocks_of, held_blocks, running

@@ -5,9 +5,9 @@ among the requests that the operation concerned.
 """
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 
 from cachelaw_spec.contract import Evidence, Law, Violation
+from cachelaw_spec.copying import replace
 from cachelaw_spec.frozen import FrozenMap
 from cachelaw_spec.prefix import laws
 from cachelaw_spec.prefix.identity import Prompt, differences

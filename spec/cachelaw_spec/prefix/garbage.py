@@ -1,9 +1,9 @@
 """What a cache written in Python leaves for the collector, judged from its adapter's counts."""
 
-from dataclasses import replace
 from itertools import pairwise
 
 from cachelaw_spec.contract import Evidence, Violation
+from cachelaw_spec.copying import replace
 from cachelaw_spec.prefix import laws
 from cachelaw_spec.prefix.operations import Outcome
 from cachelaw_spec.prefix.state import State

@@ -39,7 +39,7 @@ class Prompt:
 
 def prefix_of(prompt: Prompt, length: int) -> Prompt:
     """All that the KV of the first `length` positions depends on."""
-    media = tuple(item for item in prompt.media if item.offset < length)
+    media = prompt.media and tuple(item for item in prompt.media if item.offset < length)
     return Prompt(prompt.tokens[:length], prompt.salt, prompt.lora, media, prompt.embeds[:length])
 
 

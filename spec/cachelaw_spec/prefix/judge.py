@@ -4,10 +4,10 @@ Each operation has a function from the state `before` it, and the state `after` 
 engine has reported, to the next state and the evidence.
 """
 
-from dataclasses import replace
 from typing import assert_never
 
 from cachelaw_spec.contract import Evidence, Judgement, Law, Violation, judgement
+from cachelaw_spec.copying import replace
 from cachelaw_spec.frozen import FrozenMap
 from cachelaw_spec.prefix import copies, events, garbage, hits, progress, shadow, tables, windows
 from cachelaw_spec.prefix.identity import Prompt, followed_by

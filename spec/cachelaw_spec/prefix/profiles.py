@@ -4,12 +4,13 @@ Free blocks wait in one line, and allocation takes from its front. Taking a bloc
 key is the eviction. Block 0 is a placeholder, so ids start at 1.
 """
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial, reduce
 from itertools import chain, combinations, product
 from typing import assert_never
 
 from cachelaw_spec.contract import Profile
+from cachelaw_spec.copying import replace
 from cachelaw_spec.frozen import FrozenMap
 from cachelaw_spec.prefix.identity import Lora, Prompt, followed_by, weights_differ
 from cachelaw_spec.prefix.operations import (

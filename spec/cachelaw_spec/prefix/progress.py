@@ -1,10 +1,10 @@
 """Progress: what an engine owes, since a cache that refuses and never hits is perfectly safe."""
 
 import math
-from dataclasses import replace
 from typing import get_args
 
 from cachelaw_spec.contract import Evidence, Violation
+from cachelaw_spec.copying import replace
 from cachelaw_spec.prefix import laws
 from cachelaw_spec.prefix.identity import Prompt
 from cachelaw_spec.prefix.state import Name, Request, State, held_blocks, running, table_of

@@ -1,7 +1,6 @@
 """How the shadow memory changes: writes are planned, abandoned, or made stale by a reset."""
 
-from dataclasses import replace
-
+from cachelaw_spec.copying import replace
 from cachelaw_spec.frozen import FrozenMap
 from cachelaw_spec.prefix import progress
 from cachelaw_spec.prefix.identity import Prompt, followed_by, prefix_of
@@ -13,12 +12,12 @@ def plan_writes(state: State, name: str) -> State:
     request, lookahead = state.requests[name], state.config.lookahead
     content, end = followed_by(request.content, request.drafts), request.scheduled
     stale, planned = bool(request.computed_at_reset), {}
+    positions = range(request.computed, end + len(request.drafts))
+    prefixes = {position: prefix_of(content, position + 1) for position in positions}
     for group in state.config.groups:
-        targets = addresses(state, name, request.computed, end + len(request.drafts), group)
-        for position, address in targets.items():
-            prefix = prefix_of(content, position + 1)
+        for position, at in addresses(state, name, positions.start, positions.stop, group).items():
             ahead = prefix_of(request.content, position + 1 + lookahead) if lookahead else None
-            planned[address] = Slot(prefix, name, position >= end, stale, group, ahead)
+            planned[at] = Slot(prefixes[position], name, position >= end, stale, group, ahead)
     overwritten = dict(state.overwritten)
     for block, offset in planned.keys() & state.written.keys():
         old = state.written[block, offset].prefix
@@ -40,7 +39,7 @@ def completed_lookahead(state: State, name: str, decoded: Prompt) -> dict[Addres
         ).items():
             if (slot := state.written.get(address)) and slot.writer == name:
                 ahead = prefix_of(decoded, position + 1 + lookahead)
-                completed[address] = replace(slot, ahead=ahead)
+                completed[address] = slot._replace(ahead=ahead)
     return completed
 
 
@@ -78,4 +77,4 @@ def reset(state: State) -> State:
 
 
 def _made_stale(memory: dict[Address, Slot]) -> FrozenMap[Address, Slot]:
-    return FrozenMap({at: replace(slot, before_reset=True) for at, slot in memory.items()})
+    return FrozenMap({at: slot._replace(before_reset=True) for at, slot in memory.items()})

@@ -1,6 +1,7 @@
 """What the judge remembers: the requests, the engine's tables, and a shadow of the KV memory."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from cachelaw_spec.frozen import FrozenMap
 from cachelaw_spec.prefix.identity import Prompt
@@ -46,8 +47,7 @@ class Request:
         return max(self.computed, self.supplied)
 
 
-@dataclass(frozen=True)
-class Slot:
+class Slot(NamedTuple):
     """One token's KV, represented by the prefix that it was computed from."""
 
     prefix: Prompt
