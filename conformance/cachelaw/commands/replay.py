@@ -19,7 +19,7 @@ from cachelaw.notation import (
 )
 from cachelaw.wire.client import LoadedSubject, connect
 from cachelaw.wire.program import Program
-from cachelaw_oracle import History, Step
+from cachelaw_oracle import History, Step, Subject
 from cachelaw_oracle.checker import begin, replay_steps
 from cachelaw_oracle.linearizer import linearize
 from cachelaw_spec import Violation
@@ -56,7 +56,7 @@ def replay(
             if not subjects:
                 raise EngineError(f"it has no adapter for {history.contract}")
             run = _judge_again if history.concurrent else _replay
-            broken = run(_choose(subjects, subject, recorded_on), history, path)
+            broken = run(_choose(subjects, subject, recorded_on, history), history, path)
     except EngineError as error:
         raise EngineError(f"cannot replay on {engine}: {error}") from None
     if not broken:
@@ -64,13 +64,23 @@ def replay(
     sys.exit(1 if broken else 0)
 
 
-def _choose(subjects: list[LoadedSubject], asked: str | None, named: str | None) -> LoadedSubject:
+def _choose(
+    subjects: list[LoadedSubject], asked: str | None, named: str | None, history: History
+) -> LoadedSubject:
+    """Unless one is named, the first that can begin the history, if all such choose alike."""
     by_name = {loaded.name: loaded for loaded in subjects}
     if (asked or named) in by_name:
         return by_name[asked or named or ""]
-    if asked or len(subjects) > 1:
+    able = [loaded for loaded in subjects if _can_begin(loaded.subject, history)] or subjects
+    profiles = {loaded.subject.profile for loaded in able} - {None}
+    if asked or len(profiles) > 1:
         raise InputError(f"choose one of {', '.join(by_name)} with --subject")
-    return subjects[0]
+    return able[0]
+
+
+def _can_begin(subject: Subject, history: History) -> bool:
+    state = subject.contract.start(history.config, subject.traits)
+    return not any(subject.contract.objection(state, first) for first in history.operations[:1])
 
 
 def _replay(loaded: LoadedSubject, history: History, path: Path) -> bool:

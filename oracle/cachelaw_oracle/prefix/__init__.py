@@ -14,5 +14,5 @@ GENERATOR = Generator(
     standard_histories=1000,
     probes=probes,
     simplify=simplify,
-    subjects_at_full_effort=2,
+    subjects_at_full_effort=1,
 )

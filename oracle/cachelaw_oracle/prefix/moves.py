@@ -148,8 +148,7 @@ def _interrupted(scene: Scene) -> Operations:
 def _crowd(scene: Scene) -> Operations:
     """A prompt that just fits the free blocks, or just does not."""
     config, earlier = scene.plan.config, scene.earlier()
-    room = (config.num_blocks - len(held_blocks(scene.state))) // len(config.windows)
-    room *= config.block_size
+    room = _free_blocks(scene) * config.block_size
     length = min(room + pick(scene.draw, (0, 1, 1, 1 + config.block_size)), config.pool_tokens)
     start = earlier if one_in(scene.draw, 2) else Prompt(())
     prompt = replace(start, tokens=(start.tokens + (3,) * length)[:length])
@@ -157,17 +156,26 @@ def _crowd(scene: Scene) -> Operations:
 
 
 def _erode(scene: Scene) -> Operations:
-    """A long prompt leaves blocks behind its window, a stranger evicts some, and it comes back."""
-    config, name, draw = scene.plan.config, scene.new_name(), scene.draw
+    """A long prompt ends, a stranger evicts a little of it or just none, and it comes back."""
+    config, draw, name, other = scene.plan.config, scene.draw, *map(scene.new_name, (0, 1))
     size, room = config.block_size, longest_prompt(config)
-    prompt = Prompt(prompts.tokens(draw, min(room, pick(draw, (3, 4, 5)) * size + 1)))
+    whole = prompts.tokens(draw, min(room, pick(draw, (3, 4, 5, 6)) * size + 1))
+    prompt = Prompt(whole[: max(1, len(whole) - pick(draw, (0, 0, size, 2 * size)))])
     chunk = pick(draw, (1, 2, 2, 3)) * size + pick(draw, (0, 0, 1))
     turns = (Advance(name, chunk), Commit()) * ((len(prompt.tokens) - 1) // chunk)
-    free = (config.num_blocks - len(held_blocks(scene.state))) // len(config.windows)
-    stranger = Prompt((3,) * max(1, (free - pick(draw, (1, 2, 3, 4))) * size))
-    evict = (Admit(other := scene.new_name(1), stranger), Commit(), Release(other))
-    begin = (Admit(name, prompt, chunk), Commit(), *turns, Release(name))
-    return *begin, *evict * (free <= 8), *scene.visit(prompt, 2)
+    operations: Operations = (Admit(name, prompt, chunk), Commit(), *turns, Release(name))
+    spare = _free_blocks(scene) - len(prompt.tokens) // size + pick(draw, (0, 0, 1, 2))
+    if 0 < spare * size <= 32:
+        operations += (Admit(other, Prompt((3,) * spare * size)), Commit(), Release(other))
+    supplied = "connector" in scene.plan.features and one_in(draw, 2)
+    back = Admit(scene.new_name(2), Prompt(whole), external=(len(whole) - 1) * supplied)
+    return *operations, back, Commit(), Release(back.request)
+
+
+def _free_blocks(scene: Scene) -> int:
+    """For each group."""
+    config = scene.state.config
+    return (config.num_blocks - len(held_blocks(scene.state))) // len(config.windows)
 
 
 def _together(scene: Scene) -> Operations:

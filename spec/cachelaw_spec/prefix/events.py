@@ -4,7 +4,7 @@ Keys are the engine's own. What one stands for is worked out from the event's to
 among the requests that the operation concerned.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from cachelaw_spec.contract import Evidence, Law, Violation
 from cachelaw_spec.copying import replace
@@ -49,7 +49,7 @@ def _store(state: State, index: Index, event: Event, contents: list[Prompt]) -> 
     yield laws.EVENTS_ARE_ATTRIBUTABLE
     size, lookahead = state.config.block_size, _keyed_lookahead(state)
     rows = [block_texts(text, len(text.tokens), size, lookahead) for text in contents]
-    readings = [each for row in rows for each in _readings(state, index, event, row)]
+    readings = _readings(state, index, event, rows)
     if cause := _flaw(state, index, event, bool(readings)):
         expected = f"{size} tokens for each key, which follow the parent in a request's text"
         observed = f"group {event.group} stored {len(event.keys)} keys with {list(event.tokens)}"
@@ -64,16 +64,25 @@ def _store(state: State, index: Index, event: Event, contents: list[Prompt]) -> 
 
 
 def _readings(
-    state: State, index: Index, event: Event, row: list[Prompt]
-) -> Iterator[list[Prompt]]:
-    """The stretches of one request's blocks that an event may mean."""
+    state: State, index: Index, event: Event, rows: list[list[Prompt]]
+) -> list[list[Prompt]]:
+    """The stretches of blocks that an event may mean, given each request's row of them.
+
+    A parent that has the right tokens and no more is a fault in the keys, which other laws judge.
+    """
     size, count = state.config.block_size, len(event.keys)
-    parent = None if event.parent is None else index.get((event.group, event.parent))
-    for first in range(len(row) - count + 1):
-        tokens = row[first + count - 1].tokens[first * size : (first + count) * size]
-        fits = tokens == event.tokens and (first == 0) == (event.parent is None)
-        if fits and (parent is None or _may_be(parent.texts, row[first - 1])):
-            yield row[first : first + count]
+    places = [
+        (row, first)
+        for row in rows
+        for first in range(len(row) - count + 1)
+        if (first == 0) == (event.parent is None)
+        and row[first + count - 1].tokens[first * size : (first + count) * size] == event.tokens
+    ]
+    if event.parent is not None and (parent := index.get((event.group, event.parent))):
+        tokens = {text.tokens for text in parent.texts}
+        places = [(row, at) for row, at in places if row[at - 1].tokens in tokens]
+        places = [(row, at) for row, at in places if _may_be(parent.texts, row[at - 1])] or places
+    return [row[first : first + count] for row, first in places]
 
 
 def _flaw(state: State, index: Index, event: Event, readable: bool) -> str | None:

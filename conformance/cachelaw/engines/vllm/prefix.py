@@ -209,6 +209,8 @@ TRAITS = replace(
 )
 HYBRID_TRAITS = replace(
     TRAITS,
+    lora=False,  # With objects, left to the other subject: groups change neither.
+    counts_objects=False,
     block_sizes=(1, 2, 2, 3, 4),
     layouts=("FS", "FS", "SF", "S", "F", "FSS", *("SFT", "ST") * releases.MIXES_WINDOWS),
     sparse_windows=releases.SPARSE_WINDOWS,
