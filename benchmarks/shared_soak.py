@@ -6,6 +6,7 @@ that does not come back. The seed fixes what each process does, but not how they
 
 import argparse
 import itertools
+import logging
 import mmap
 import sys
 import time
@@ -15,8 +16,16 @@ from random import Random
 
 import psutil
 
-from cachelaw_impl.shared import Inline, MissingError, Reference, Settings, SharedCache
+from cachelaw_impl.shared import (
+    Inline,
+    MissingError,
+    Reference,
+    Settings,
+    SharedCache,
+    SharedCacheError,
+)
 from cachelaw_impl.shared.control import WRITER
+from cachelaw_impl.shared.datafile import require_sound_pages
 from cachelaw_oracle.faults import until
 from cachelaw_oracle.payloads import Payloads
 from cachelaw_oracle.soak import Crew, Fault, soak
@@ -81,6 +90,7 @@ class Board:
 
 
 def send(directory, board, seed, index, life):
+    logging.getLogger("cachelaw.shared").setLevel(logging.ERROR)  # It warns of each dead evictor.
     random, row = Random(f"{seed} {index} {life}"), board.take_row(index, life)
     cache, requests = SharedCache(directory, evictor=index not in SPARED), [None] * SLOTS
     for serial in itertools.count():
@@ -234,6 +244,7 @@ def run(operations, kills, seed=0, parent="/dev/shm"):
             soaked = soak(crew, Faults(cache, crew, Random(seed)).plan(kills), operations, SPARED)
         figures = cache.statistics()
         require_recovery(cache.directory)
+        require_sound_pages(cache.directory)  # Each is either in the tree or free.
     return soaked, figures
 
 
@@ -252,7 +263,7 @@ def main():
     started = time.monotonic()
     try:
         soaked, figures = run(**vars(parser.parse_args()))
-    except AssertionError as error:
+    except (AssertionError, SharedCacheError) as error:
         sys.exit(f"FAILED: {error}")
     counts = {
         f"operations in {time.monotonic() - started:,.0f} s": sum(soaked.operations.values()),

@@ -233,17 +233,18 @@ def test_after_a_blanked_page_gets_raise_a_typed_error_and_puts_go_inline(tmp_pa
             transaction.offer(name, b"x")
         transaction.commit()
     address, data = layout.address_of(0, b"150"), (path / "data.mdb").read_bytes()
-    for start in range(0, len(data), PAGE_BYTES):
-        if address + b"\x98" in data[start : start + PAGE_BYTES]:  # The key, then its record.
-            overwrite(path, start, bytes(PAGE_BYTES))
     with open_cache(path) as cache:
+        for start in range(0, len(data), PAGE_BYTES):
+            if address + b"\x98" in data[start : start + PAGE_BYTES]:  # The key, then its record.
+                overwrite(path, start, bytes(PAGE_BYTES))
         if first_call == "put":
             assert put(cache, "150") == Inline("150", b"x")
         with pytest.raises(DamagedError):
             get(cache, Reference(0, "150"))
         assert put(cache, "new") == Inline("new", b"x")
         assert "damaged     items travel inline" in command("stats", path).output
-    damaged = command("verify", path)
-    assert (damaged.exit_code, "damaged: " in damaged.output) == (1, True)
+        in_use = command("verify", path)
+    for damaged in (in_use, command("verify", path)):
+        assert (damaged.exit_code, "damaged: " in damaged.output) == (1, True)
     with open_cache(path) as cache:
         assert put(cache, "150") == Reference(0, "150")

@@ -6,8 +6,11 @@ import re
 import resource
 import shutil
 import sys
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
+from random import Random
 
 import lmdb
 import pytest
@@ -15,6 +18,7 @@ import pytest
 from cachelaw_impl.shared import (
     DamagedError,
     Inline,
+    MissingError,
     OpenError,
     Reference,
     SharedCache,
@@ -30,7 +34,7 @@ from caches.shared_helpers import KIB, MIB, Clock, eventually, get, keys, open_c
 from support import cachelaw
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
-PAYLOADS = Payloads(500 * KIB)
+PAYLOADS, SMALL = Payloads(500 * KIB), Payloads(20 * KIB)
 
 
 def send(cache, key, lease=None):
@@ -261,3 +265,44 @@ def test_a_checksum_catches_a_changed_byte_and_the_cache_is_given_up(tmp_path, c
         assert caplog.text.count("is damaged") == 1
     with open_cache(tmp_path, checksums=True) as cache:
         assert (cache.discarded, keys(cache)) == ("damage was found in it while it was in use", [])
+
+
+def use_after_scribbling(path, seed):
+    """Returns what came of it. Anything but right data or a typed error fails."""
+    random, data = Random(seed), (path / "data.mdb").read_bytes()
+    record = data.rindex(layout.address_of(0, b"%d" % random.randrange(30))) + layout.ADDRESS_BYTES
+    page = random.randrange(len(data[:-PAGE_BYTES].rstrip(b"\0")) // PAGE_BYTES) * PAGE_BYTES
+    place = random.choice([record + random.randrange(40), page + random.randrange(48), page + 4090])
+    with (path / "data.mdb").open("r+b", buffering=0) as file:
+        os.pwrite(file.fileno(), random.randbytes(random.choice([1, 1, 4])), place)
+    with SharedCache(path, evictor=False) as cache:
+        for key in map(str, range(30)):
+            with suppress(DamagedError, MissingError):
+                SMALL.require_whole(key, get(cache, Reference(0, key)))
+            with suppress(DamagedError), cache.begin() as transaction:
+                transaction.touch(key) if key in transaction else transaction.offer(
+                    key, SMALL.make(key)
+                )
+                transaction.commit()
+        cache.reset()
+        cache.evict()
+        found = cache.verify()
+        return "discarded" if cache.discarded else "found" if found else "harmless"
+
+
+@pytest.mark.parametrize("seeds", [20, pytest.param(1000, marks=pytest.mark.long)])
+def test_with_checksums_scribbling_on_a_closed_cache_neither_crashes_nor_misleads(tmp_path, seeds):
+    def scribble(_victim):
+        outcomes = Counter()
+        for seed in range(seeds):
+            copy = shutil.copytree(cache.directory, tmp_path / "copy", dirs_exist_ok=True)
+            outcomes[use_after_scribbling(copy, seed)] += 1
+        assert len(outcomes) == 3, outcomes
+
+    settings = {"capacity_bytes": MIB, "spare_bytes": MIB, "chunk_bytes": 4080, "checksums": True}
+    with open_cache(tmp_path / "cache", **settings) as cache, cache.begin() as transaction:
+        for key in map(str, range(30)):
+            transaction.offer(key, SMALL.make(key))
+        transaction.commit()
+    with Victim(scribble) as victim:
+        assert victim.wait() == "finished"

@@ -1,12 +1,14 @@
 """`kill -9` of a user of our shared cache: at each step of a call, and at random in a soak."""
 
 import faulthandler
+import itertools
 import multiprocessing
 import runpy
 import signal
 import time
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from random import Random
 
 import pytest
 
@@ -23,7 +25,7 @@ from cachelaw_impl.shared import (
     writer,
 )
 from cachelaw_oracle import faults, soak
-from cachelaw_oracle.faults import at_each_step
+from cachelaw_oracle.faults import Victim, at_each_step
 from cachelaw_oracle.payloads import Payloads
 from caches.shared_helpers import KIB, MIB, Clock, keys, open_cache, put
 from support import ROOT
@@ -174,6 +176,24 @@ def kill_at_each_step_of_joining(parent, existing, stride):
 def test_a_kill_at_each_step_of_opening_and_closing(tmp_path, in_a_small_process, existing, stride):
     steps = in_a_small_process(kill_at_each_step_of_joining, tmp_path, existing, stride)
     assert steps * stride > 100
+
+
+@pytest.mark.parametrize("kills", [8, pytest.param(300, marks=pytest.mark.long)])
+def test_a_cache_whose_only_user_is_killed_at_random_reopens_whole(tmp_path, kills):
+    def sender(victim):
+        cache = open_cache(tmp_path, **FULL)
+        victim.stop_here()
+        for key in map(str, itertools.count()):
+            put(cache, key, item(key))
+
+    random = Random(0)
+    for _ in range(kills):
+        with Victim(sender) as victim:
+            victim.wait()
+            victim.resume()
+            time.sleep(random.uniform(0.001, 0.01))
+        with open_cache(tmp_path, **FULL) as cache:
+            assert (cache.discarded, cache.verify(), look(cache)[1]) == (None, [], 0)
 
 
 @pytest.fixture(scope="module")

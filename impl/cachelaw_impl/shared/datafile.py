@@ -8,10 +8,22 @@ was cut short, even if it has grown again, or was overwritten with another, no l
 import os
 from pathlib import Path
 
+import lmdb.verify
+
 from cachelaw_impl.shared.errors import DamagedError
 
 DATA_FILE, READERS_FILE = "data.mdb", "lock.mdb"
 _MARK_BYTES = 8
+
+
+def require_sound_pages(directory: Path) -> None:
+    """Walk the tree without LMDB, which aborts at some damaged pages. Nobody may be writing."""
+    try:
+        problems = lmdb.verify.verify(os.fspath(directory / DATA_FILE))  # type: ignore[no-untyped-call]
+    except lmdb.verify.VerifyError as error:
+        problems = [error]
+    if problems:
+        raise DamagedError(f"LMDB cannot read {DATA_FILE}: {problems[0]}")
 
 
 class DataFile:

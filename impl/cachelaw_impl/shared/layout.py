@@ -18,6 +18,7 @@ import hashlib
 import struct
 import zlib
 from collections.abc import Iterable, Iterator
+from typing import Annotated
 
 import msgspec
 
@@ -37,16 +38,17 @@ LeaseId = tuple[int, int]
 """The holder, and the holder's own serial number."""
 Checksums = tuple[int, int] | None
 """Of the payload and of the metadata, each over its data and then its tree."""
+_Count = Annotated[int, msgspec.Meta(ge=0, lt=2**56)]
 
 
 class Record(msgspec.Struct, array_like=True, gc=False):
-    first_chunk: int
-    chunk_bytes: int
-    parts: tuple[int, int, int, int, int]
+    first_chunk: _Count
+    chunk_bytes: Annotated[int, msgspec.Meta(gt=0)]
+    parts: tuple[_Count, _Count, _Count, _Count, _Count]
     """The length of each."""
     size: int
     checksums: Checksums = None
-    use: int = 0
+    use: Annotated[int, msgspec.Meta(ge=0)] = 0
     """The number of its last use. Unlike a time, no two items share it."""
     used_at_ns: int = 0
     leases: int = 0

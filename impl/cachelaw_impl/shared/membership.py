@@ -149,7 +149,7 @@ class Member:
             if not first and not (self.path / READERS_FILE).exists():
                 # A new one would hold a second write lock.
                 raise DamagedError(f"{READERS_FILE} was removed while the cache was in use")
-            store = Store(self.path, self.header.settings, control, create=create)
+            store = Store(self.path, self.header.settings, control, first=first, create=create)
             if first:
                 if words[BOOT] != boot_id():  # The clock has started over. Ages go on from before.
                     words[CLOCK_OFFSET] = store.totals().now_ns - self.clock()

@@ -26,7 +26,7 @@ from cachelaw_impl.shared.control import (
     Control,
     allocate,
 )
-from cachelaw_impl.shared.datafile import DATA_FILE, READERS_FILE, DataFile
+from cachelaw_impl.shared.datafile import DATA_FILE, READERS_FILE, DataFile, require_sound_pages
 from cachelaw_impl.shared.errors import BusyError, DamagedError
 from cachelaw_impl.shared.layout import LeaseId, Totals
 from cachelaw_impl.shared.settings import PAGE_BYTES, PAGE_HEADER_BYTES, Settings, reserve_bytes
@@ -45,7 +45,9 @@ Tree: TypeAlias = "lmdb.Transaction[bytes]"
 class Store:
     """Every call must be made under `threads.working()`."""
 
-    def __init__(self, path: Path, settings: Settings, control: Control, *, create: bool) -> None:
+    def __init__(
+        self, path: Path, settings: Settings, control: Control, *, first: bool, create: bool
+    ) -> None:
         self.settings, self.control = settings, control
         self.held_seconds = 0.0
         """How long this process's latest write held the lock."""
@@ -61,6 +63,8 @@ class Store:
             undo.callback(self.file.close)
             if not create:
                 self.file.require_ours()
+                if first:
+                    require_sound_pages(path)
             self.environment = self._open_environment()
             undo.callback(self.environment.close)
             # A new file is sparse, and so may a copied one be.
