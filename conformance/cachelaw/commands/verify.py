@@ -10,7 +10,7 @@ import click
 from rich.console import Console
 from rich.text import Text
 
-from cachelaw import codec, terminal
+from cachelaw import codec, proofs, terminal
 from cachelaw.errors import InputError
 from cachelaw.files import FORMAT, check_writable, write_text
 from cachelaw.histories import encode_history
@@ -20,6 +20,7 @@ from cachelaw_oracle import Finding, History
 from cachelaw_oracle.explorer import MAX_STATES, Exploration, explore
 from cachelaw_oracle.retrace import Retracing, retrace
 from cachelaw_oracle.scope import Scope, scopes_for
+from cachelaw_oracle.theorem import Theorem, theorems_for
 from cachelaw_spec import Contract, contracts
 
 _STYLES = {"pass": "green", "fail": "bold red", "unknown": "yellow"}
@@ -50,7 +51,9 @@ class _Checked:
     type=click.Choice(list(contracts()), case_sensitive=False),
     help="Explore only this contract. May be repeated.",
 )
-@click.option("--scope", "names", multiple=True, help="Explore only this scope. May be repeated.")
+@click.option(
+    "--scope", "names", multiple=True, help="Only this scope or theorem. May be repeated."
+)
 @click.option(
     "--effort",
     type=click.Choice(["standard", "deep"], case_sensitive=False),
@@ -79,33 +82,48 @@ def verify(
     max_states: int,
     json_path: Path | None,
 ) -> None:
-    """Check the spec itself, in every state of small scopes."""
+    """Check the spec itself, in every state of small scopes and by proofs for all integers."""
     chosen = _choose(wanted, names, deep=effort == "deep")
     if json_path:
         check_writable(json_path)
-    results = _retrace([_explore(contract, scope, max_states) for contract, scope in chosen])
-    counted = ("states", "transitions", "depth", "replayed")
-    headers = ("contract", "scope", *counted, "verdict", "bounds")
-    terminal.show_table(headers, [_row(result) for result in results])
-    terminal.say()
+    scopes = [(contract, each) for contract, each in chosen if isinstance(each, Scope)]
+    results = _retrace([_explore(*pair, max_states) for pair in scopes]) if scopes else []
+    proved = proofs.attempt([(c, each) for c, each in chosen if isinstance(each, Theorem)])
+    if results:
+        counted = ("states", "transitions", "depth", "replayed")
+        headers = ("contract", "scope", *counted, "verdict", "bounds")
+        terminal.show_table(headers, [_row(result) for result in results])
+        terminal.say()
     for result in results:
         _explain(result)
-    verdicts = [result.verdict for result in results]
-    counts = ", ".join(f"{verdicts.count(each)} {each}" for each in _STYLES if each in verdicts)
-    status = 1 if "fail" in verdicts else 3 if "unknown" in verdicts else 0
+    if proved:
+        proofs.show(proved)
     states = sum(result.explored.states for result in results)
-    terminal.say(f"scopes: {counts}; {states:,} states", "bold red" if status else "bold green")
+    verdicts = _sum_up("theorems", [proof.verdict for _, proof in proved])
+    verdicts += _sum_up("scopes", [result.verdict for result in results], f"; {states:,} states")
     if json_path:
         report = {"format": FORMAT, "scopes": [_to_json(result) for result in results]}
+        report["theorems"] = proofs.to_json(proved)
         write_text(json_path, json.dumps(report, indent=1) + "\n")
-    sys.exit(status)
+    sys.exit(1 if "fail" in verdicts else 3 if "unknown" in verdicts else 0)
+
+
+def _sum_up(title: str, verdicts: list[str], more: str = "") -> list[str]:
+    if verdicts:
+        counts = ", ".join(f"{verdicts.count(each)} {each}" for each in _STYLES if each in verdicts)
+        style = "bold green" if set(verdicts) == {"pass"} else "bold red"
+        terminal.say(f"{title}: {counts}{more}", style)
+    return verdicts
 
 
 def _choose(
     wanted: tuple[str, ...], names: tuple[str, ...], *, deep: bool
-) -> list[tuple[Contract, Scope]]:
+) -> list[tuple[Contract, Scope | Theorem]]:
     chosen = [contracts()[name] for name in dict.fromkeys(wanted or contracts())]
-    every = [(contract, scope) for contract in chosen for scope in scopes_for(contract)]
+    every: list[tuple[Contract, Scope | Theorem]] = []
+    for contract in chosen:
+        every += [(contract, scope) for scope in scopes_for(contract)]
+        every += [(contract, theorem) for theorem in theorems_for(contract)]
     if not every:
         raise InputError(f"there is no scope to explore for {' or '.join(wanted)}")
     known = [scope.name for _, scope in every]

@@ -57,11 +57,11 @@ class Budget:
         active = sorted(name for name in limits if limits[name] or name in accepts_embeddings)
         if tokens_per_item is None:
             tokens_per_item = _measure(dummy_input, active) if active else {}
-        tokens = {
-            name: at_least(0, f"the tokens per item of {name}", tokens_per_item[name])
-            for name in active
-            if name in tokens_per_item
+        counts = {
+            name: at_least(0, f"the tokens per item of {name}", count)
+            for name, count in tokens_per_item.items()
         }
+        tokens = {name: counts[name] for name in active if name in counts}
         self.compute_budget, self.cache_size = self._budgets(tokens) if tokens else (0, 0)
         self.modalities: Mapping[str, Allowance] = {
             name: self._allowance(limits[name], count)
