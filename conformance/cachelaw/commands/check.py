@@ -55,6 +55,7 @@ FILE = click.Path(path_type=Path)
 @click.option("--write-known", type=FILE, metavar="FILE", help="Add the findings to such a file.")
 @click.option("--json", "json_path", type=FILE, metavar="FILE", help="Write the report as JSON.")
 @click.option("--junit", type=FILE, metavar="FILE", help="Write it as JUnit XML.")
+@click.option("--html", type=FILE, metavar="FILE", help="Write it as a page, with pictures.")
 @click.option(
     "--save",
     type=FILE,
@@ -77,6 +78,7 @@ def check(
     write_known: Path | None,
     json_path: Path | None,
     junit: Path | None,
+    html: Path | None,
     save: Path,
     timeout_seconds: float,
     in_process: bool,
@@ -87,7 +89,7 @@ def check(
     `file.py:object`. The default is `reference`, cachelaw's own caches.
     """
     engines = options.engines(names, programs, in_process)
-    outputs = {"json": json_path, "junit": junit}
+    outputs = {"json": json_path, "junit": junit, "html": html}
     _check_outputs([path for path in outputs.values() if path], known, write_known)
     deviations = load_known(known) if known else []
     jobs = 1 if in_process else jobs or parallel.usable_cores()

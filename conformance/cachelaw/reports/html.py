@@ -1,0 +1,96 @@
+"""One page that needs nothing else: no script, no font and no network."""
+
+import re
+from importlib.resources import files
+from typing import NamedTuple
+
+import jinja2
+
+from cachelaw.files import FORMAT
+from cachelaw.notation import printable, show_fields, show_observation, show_operation
+from cachelaw.pictures import Frame, frames_of
+from cachelaw.report import Report, count_verdicts
+from cachelaw_oracle import History, Step
+
+
+class Row(NamedTuple):
+    number: int
+    step: Step
+    lane: str
+    frame: Frame
+
+
+class Sheet(NamedTuple):
+    """A sequential history: a row for each step, and a column for each actor and each place."""
+
+    lanes: list[str]
+    places: list[str]
+    origins: list[str]
+    rows: list[Row]
+
+
+class Call(NamedTuple):
+    number: int
+    step: Step
+    column: int
+
+
+class Timeline(NamedTuple):
+    """A concurrent history: time runs down, and each process has a lane of one or more columns."""
+
+    lanes: dict[str, range]
+    rows: dict[int, int]
+    """The row of each moment."""
+    calls: list[Call]
+
+
+def render(report: Report) -> str:
+    environment = jinja2.Environment(
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=lambda value: printable(value) if type(value) is str else value,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    helpers = (show_fields, show_observation, show_operation, count_verdicts)
+    environment.globals |= {each.__name__: each for each in (*helpers, sheet, timeline, named)}
+    environment.filters["thousands"] = "{:,}".format
+    template = files(__package__).joinpath("page.html").read_text(encoding="utf-8")
+    return environment.from_string(template).render(report=report, format=FORMAT).lstrip()
+
+
+def sheet(history: History) -> Sheet:
+    rows = [
+        Row(number, step, getattr(step.operation, "actor", ""), frame)
+        for number, (step, frame) in enumerate(
+            zip(history.steps, frames_of(history), strict=True), 1
+        )
+    ]
+    places = sorted({place for row in rows for place in row.frame}, key=lambda p: (len(p), p))
+    origins = dict.fromkeys(row.frame[p].origin for row in rows for p in places if p in row.frame)
+    lanes = sorted({row.lane for row in rows}, key=lambda lane: (not lane, lane))
+    return Sheet(lanes, places, list(origins), rows)
+
+
+def timeline(history: History) -> Timeline:
+    spans = [step.span for step in history.steps if step.span]
+    moments = sorted({moment for span in spans for moment in (span.start, span.end)})
+    lanes: dict[str, range] = {}
+    calls = []
+    for process in sorted({span.process for span in spans}):
+        first = sum(map(len, lanes.values()))
+        busy_until: dict[int, int] = {}  # A killed call stays open beside those after it.
+        for number, span in enumerate(spans, 1):
+            if span.process == process:
+                free = (column for column, end in busy_until.items() if end < span.start)
+                column = next(free, first + len(busy_until))
+                busy_until[column] = span.end
+                calls.append(Call(number, history.steps[number - 1], column))
+        lanes[process] = range(first, first + len(busy_until))
+    rows = {moment: row for row, moment in enumerate(moments)}
+    return Timeline(lanes, rows, sorted(calls, key=lambda call: call.number))
+
+
+def named(kind: str, observed: str) -> list[str]:
+    """The steps or blocks, such as `block 3`, that a violation speaks of."""
+    return re.findall(rf"\b{kind} \d+", observed)
