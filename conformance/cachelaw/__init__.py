@@ -1,5 +1,22 @@
-"""The conformance suite. Describe a cache with an `Adapter`, and run `cachelaw check` on it."""
+"""The conformance suite. Describe a cache with an `Adapter`, and run `cachelaw check` on it.
 
-from cachelaw.adapter import Adapter
+pytest imports this package in every run, so each name is loaded only when it is asked for.
+"""
 
-__all__ = ["Adapter"]
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from cachelaw.adapter import Adapter
+    from cachelaw.machine import LawMachine
+    from cachelaw.testing import law_tests
+
+__all__ = ["Adapter", "LawMachine", "law_tests"]
+
+_MODULES = {"Adapter": "adapter", "LawMachine": "machine", "law_tests": "testing"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)

@@ -1,0 +1,55 @@
+"""One report from the runs of every seed, worker and host."""
+
+from itertools import groupby
+from pathlib import Path
+from typing import Any, get_args
+
+import pytest
+
+from cachelaw import parcel
+from cachelaw.errors import InputError
+from cachelaw.files import check_writable
+from cachelaw.report import Report
+from cachelaw.reports import write_reports
+from cachelaw.saving import save_histories
+from cachelaw_oracle.generator import Effort
+
+
+class Merger:
+    """A plugin of the process that the user started."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self._options, here = config.option, config.invocation_params.dir
+        given = {"json": config.option.cachelaw_json, "html": config.option.cachelaw_html}
+        self._paths = {name: here / path for name, path in given.items() if path}
+        try:
+            for path in self._paths.values():
+                check_writable(path)
+        except InputError as error:
+            raise pytest.UsageError(str(error)) from None
+        self._results: dict[tuple[str, int, int], dict[str, Any]] = {}
+        self._unloaded: dict[str, str] = {}
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        result = getattr(report, "cachelaw_result", {})
+        self._unloaded |= result.get("unloaded", {})
+        if "key" in result:  # Two workers may have the same search. It counts once.
+            self._results[tuple(result["key"])] = result
+
+    def pytest_sessionfinish(self) -> None:
+        efforts = [result["effort"] for result in self._results.values()] or ["standard"]
+        seeds = {seed for *_, seed in self._results} or {self._options.cachelaw_seed}
+        effort = min(efforts, key=get_args(Effort).index)
+        report = Report(min(seeds), effort, unloaded=self._unloaded, seeds=len(seeds))
+        for _, keys in groupby(sorted(self._results), lambda key: key[:2]):
+            results = [self._results[key] for key in keys]
+            merged, *others = (parcel.unpack(result["run"].encode()) for result in results)
+            for other in others:
+                merged.absorb(other)
+            save_histories(merged, Path(self._options.cachelaw_save), results[0]["replay"])
+            report.runs.append(merged)
+        write_reports(report, self._paths)
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        for path in self._paths.values():
+            terminalreporter.write_sep("-", f"cachelaw's report: {path}")
