@@ -52,6 +52,17 @@ def test_its_seeded_fault_is_found_and_replays(built, tmp_path):
     assert cachelaw(*command[:3], shlex.quote(str(built / "right")), cwd=tmp_path).returncode == 0
 
 
+def test_the_example_runs_the_vectors_without_python(built):
+    vectors = ROOT / "conformance" / "vectors" / "prefix" / "vllm-0.35.json"
+    right, wrong = (
+        subprocess.run([built / name, vectors], capture_output=True, text=True)
+        for name in ("right", "wrong")
+    )
+    assert (right.returncode, wrong.returncode) == (0, 1), right.stdout
+    assert int(re.fullmatch(r"(\d+) cases run, 0 failed\n", right.stdout)[1]) >= 5
+    assert "wrong answer" in wrong.stdout
+
+
 def test_every_contract_runs_over_standard_streams_as_it_does_in_python(tmp_path):
     served = shlex.join([sys.executable, "-m", "cachelaw", "serve"])
     done = check("--exec", served, "--contract", "prefix", cwd=tmp_path, histories=3)
