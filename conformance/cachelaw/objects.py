@@ -6,7 +6,9 @@ from contextlib import contextmanager
 from types import FunctionType, ModuleType
 from typing import Any, TypeVar
 
-__all__ = ["count_new_objects", "footprint", "outlives"]
+import numpy
+
+__all__ = ["count_new_objects", "footprint", "outlives", "stranded_bytes"]
 
 Result = TypeVar("Result")
 
@@ -43,10 +45,34 @@ def outlives(reference: Callable[[], object], drop: Callable[[], object]) -> boo
 
 def footprint(cache: object) -> int:
     """How many references can be reached from a cache, short of modules, classes and functions."""
-    seen, frontier, count = {id(cache)}, [cache], 0
+    return sum(map(len, _references(cache)))
+
+
+def stranded_bytes(index: object) -> int:
+    """The bytes of numpy arrays and tensors that an index keeps alive but no slice of them covers.
+
+    Give it the index alone: a free list or a pool may rightly use part of an array.
+    """
+    reached = {id(each): each for level in _references(index) for each in level}
+    sizes: dict[int, int] = {}
+    for each in reached.values():
+        if isinstance(each, numpy.ndarray):
+            whole = each.base if isinstance(each.base, numpy.ndarray) else each
+            address, size = id(whole), whole.nbytes
+        elif hasattr(type(each), "untyped_storage"):
+            address, size = each.untyped_storage().data_ptr(), each.untyped_storage().nbytes()
+        else:
+            continue
+        sizes[address] = sizes.get(address, size) - each.nbytes
+    return sum(max(0, size) for size in sizes.values())
+
+
+def _references(root: object) -> Iterator[list[Any]]:
+    """What each reference leads to, level by level."""
+    seen, frontier = {id(root)}, [root]
     while frontier:
         referents = gc.get_referents(*frontier)
-        count += len(referents)
+        yield referents
         unseen = {id(each): each for each in referents if id(each) not in seen}
         seen.update(unseen)
         frontier = [
@@ -54,4 +80,3 @@ def footprint(cache: object) -> int:
             for each in unseen.values()
             if not isinstance(each, ModuleType | type | FunctionType)
         ]
-    return count

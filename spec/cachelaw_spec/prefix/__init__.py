@@ -26,6 +26,7 @@ from cachelaw_spec.prefix.operations import (
     Resume,
 )
 from cachelaw_spec.prefix.profiles import PROFILES
+from cachelaw_spec.prefix.radix import PROFILES as RADIX_PROFILES
 from cachelaw_spec.prefix.state import State
 from cachelaw_spec.prefix.traits import Traits
 
@@ -65,5 +66,5 @@ CONTRACT = Contract(
     start=State,
     objection=objection,
     judge=judge,
-    profiles=PROFILES,
+    profiles=PROFILES | RADIX_PROFILES,
 )
