@@ -66,6 +66,7 @@ def write_launchers(folder: Path, shared: Path) -> None:
             "#!/bin/sh\n"
             f'export PYTHONPATH={site}"${{PYTHONPATH:+:$PYTHONPATH}}"\n'
             "export VLLM_NO_USAGE_STATS=1 DO_NOT_TRACK=1 LMCACHE_TRACK_USAGE=false\n"
+            f"export TORCH_EXTENSIONS_DIR={shlex.quote(str(folder / 'extensions'))}\n"
             'export CACHELAW_PROGRAM="$0"\n'
             f'exec {program} "$@"\n'
         )
@@ -81,7 +82,7 @@ def main(engine: str, releases: tuple[str, ...]) -> None:
         releases = tuple(str(Version(release)) for release in releases)
     except InvalidVersion as error:
         raise click.UsageError(f"{error}; a release looks like 0.35.0") from None
-    shared = ROOT / ".engines" / f"{engine}-shared"
+    shared = (ROOT / ".engines").resolve() / f"{engine}-shared"
     for release in releases:
         if not (site := shared.with_name(f"{engine}-{release}") / "site").exists():
             unpack(engine, release, site)
@@ -89,7 +90,7 @@ def main(engine: str, releases: tuple[str, ...]) -> None:
     for release in releases:
         folder = shared.with_name(f"{engine}-{release}")
         write_launchers(folder, shared)
-        click.echo(f"Ready: {folder.relative_to(ROOT)}/bin has cachelaw and python")
+        click.echo(f"Ready: .engines/{folder.name}/bin has cachelaw and python")
 
 
 if __name__ == "__main__":

@@ -42,7 +42,10 @@ def _row(name: str, loads: bool, details: str) -> tuple[str | Text, ...]:
 def _try_engine(name: str) -> tuple[str | Text, ...]:
     try:
         with connect(name) as subjects:
-            listed = ", ".join(f"{each.subject.contract.name} ({each.name})" for each in subjects)
+            names: dict[str, list[str]] = {}
+            for each in subjects:
+                names.setdefault(each.subject.contract.name, []).append(each.name)
+            listed = "; ".join(f"{contract} ({', '.join(its)})" for contract, its in names.items())
             return _row(name, True, f"{subjects[0].version}: {listed}")
     except EngineError as error:
         return _row(name, False, str(error))

@@ -1,0 +1,1 @@
+"""The continuous batching of transformers 5.25.1, on a CPU and without a model."""

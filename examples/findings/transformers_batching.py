@@ -1,0 +1,78 @@
+"""Two ways to stop the batch loop of transformers 5.25.1, without cachelaw.
+
+The model is tiny and has random weights. Pages have their default size, 256 tokens.
+"""
+
+from types import SimpleNamespace
+
+import torch
+from transformers import ContinuousBatchingConfig, GenerationConfig, LlamaConfig, LlamaForCausalLM
+from transformers.generation.continuous_batching.cache import PagedAttentionCache
+from transformers.generation.continuous_batching.continuous_api import ContinuousBatchProcessor
+from transformers.generation.continuous_batching.distributed import DistributedHelper
+from transformers.generation.continuous_batching.requests import RequestState
+from transformers.generation.continuous_batching.scheduler import FIFOScheduler
+
+PAGE = 256
+MODEL = LlamaConfig(
+    vocab_size=8, hidden_size=16, intermediate_size=16, num_hidden_layers=1, num_attention_heads=1
+)
+
+
+def settings(**more):
+    return ContinuousBatchingConfig(
+        num_blocks=16, max_batch_tokens=2 * PAGE, max_memory_percent=0.5, **more
+    )
+
+
+def cancel_in_flight(length):
+    """Asynchronous batching schedules batch N+1, and so cancels, before it updates batch N.
+
+    It needs an accelerator. So the calls are made here, in the order of its loop.
+    """
+    cache = PagedAttentionCache(MODEL, settings(), "cpu", DistributedHelper(None, None))
+    scheduler = FIFOScheduler(cache, None, 8)
+    scheduler.add_waiting_request(RequestState("request", [1] * length, max_new_tokens=9))
+    batch, *_ = scheduler.schedule_batch(cache.max_batch_tokens, cache.max_tokens_read)
+    scheduler.set_request_cancellation("request")  # `cancel_request`, while batch N runs.
+    scheduler.clear_cancelled_requests()  # `prepare_next_batch`, for batch N+1.
+    processor = SimpleNamespace(
+        cache=cache,
+        scheduler=scheduler,
+        use_async_batching=True,
+        inputs_and_outputs=SimpleNamespace(prepare_batch_update=lambda: (batch, [2], None)),
+    )
+    try:
+        ContinuousBatchProcessor.update_batch(processor)  # For batch N.
+    except KeyError as error:
+        return repr(error)
+    return None
+
+
+def ask_twice(length, **more):
+    """Two sequences of a prompt, and then the same again. Only the public interface is used."""
+    generation = GenerationConfig(
+        max_new_tokens=2, do_sample=True, num_return_sequences=2, eos_token_id=-1
+    )
+    with LlamaForCausalLM(MODEL).continuous_batching_context_manager(
+        generation, continuous_batching_config=settings(**more)
+    ) as manager:
+        for _ in range(2):
+            manager.add_request([1] * length)
+            for _ in range(2):
+                result = manager.get_result(timeout=120)
+                if result is None or result.error:
+                    return result.error if result else "no answer"
+    return None
+
+
+def show(case, error):
+    print(f"{'FAULT' if error else 'ok   '} {case}{f': {error}' if error else ''}")
+
+
+torch.manual_seed(0)
+show("cancelled in a step that fills no page", cancel_in_flight(PAGE - 1))
+show("cancelled in a step that fills a page", cancel_in_flight(PAGE))
+show("two sequences, the hit leaves two tokens", ask_twice(PAGE + 2))
+show("two sequences, sharing is off", ask_twice(PAGE + 1, allow_block_sharing=False))
+show("two sequences, the hit leaves one token", ask_twice(PAGE + 1))

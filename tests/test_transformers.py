@@ -1,0 +1,34 @@
+"""The real transformers. `./dev engine transformers 5.25.1` builds what the tests need."""
+
+import subprocess
+
+import pytest
+
+from support import ROOT, check, program
+
+pytestmark = pytest.mark.engine
+
+
+@pytest.mark.parametrize(
+    ("effort", "seed"),
+    [("quick", 0), *(pytest.param("standard", seed, marks=pytest.mark.long) for seed in range(10))],
+)
+def test_only_a_cancellation_in_flight_breaks_a_law(tmp_path, effort, seed):
+    flags = ("--contract", "prefix", "--effort", effort, "--seed", seed)
+    done = check("transformers", *flags, cwd=tmp_path, program=program("transformers", "5.25.1"))
+    others = {
+        (each["subject"], each["law"], each["verdict"])
+        for each in done.report["results"]
+        if each["verdict"] not in ("pass", "unsupported")
+    }
+    assert (done.returncode, others) == (1, {("asynchronous", "prefix.calls-succeed", "fail")})
+    assert list(done.findings) == [("prefix.calls-succeed", "commit raised KeyError")]
+
+
+def test_the_findings_show_without_cachelaw():
+    script = ROOT / "examples" / "findings" / "transformers_batching.py"
+    command = [*program("transformers", "5.25.1", "python"), script]
+    lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
+    assert [line.split()[0] for line in lines] == ["ok", "FAULT", "ok", "ok", "FAULT"]
+    assert "KeyError" in lines[1]
+    assert "0 elements" in lines[4]
