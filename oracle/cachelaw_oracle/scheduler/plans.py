@@ -13,10 +13,10 @@ def plans(draw: DrawFn, traits: Traits) -> Plan:
     """A chunk spans a few blocks and the pool a few chunks, so that one step can tip the pool."""
     size = pick(draw, (*traits.block_sizes, *[min(traits.block_sizes)] * 2))
     chunk = size * pick(draw, (1, 2, 2, 3, 3)) + pick(draw, (0, 0, 0, 1))
-    blocks = chunk // size * pick(draw, (2, 3, 4, 4)) + pick(draw, (1, 2, 3))
+    blocks = chunk // size * pick(draw, (2, 4, 4, 5)) + pick(draw, (1, 2, 3))
     # Either the step's budget cuts prompts into chunks, or each request has a limit of its own.
     shared = one_in(draw, 5)
-    budget = max(2, chunk + pick(draw, (0, 1, 2) if shared else (size + 1, chunk, 2 * chunk)))
+    budget = max(2, chunk + pick(draw, (0, 1, 2) if shared else (size + 1, chunk, chunk, 2 * chunk)))
     drafts = pick(draw, (0, 0, 0, 1, 2, 3)) if traits.drafts else 0
     config = Config(
         block_size=size,

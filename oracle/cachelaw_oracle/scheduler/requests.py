@@ -17,7 +17,7 @@ def arrival(draw: DrawFn, plan: Plan, state: State, number: int, crowds: bool) -
         prompt = _follow(draw, state, pick(draw, earlier))
     else:
         prompt = _fresh(draw, plan, state, crowds)
-    answer = tokens(draw, pick(draw, (1, 2, 3, 5, 7) if config.max_drafts else (1, 2, 2, 3, 4)))
+    answer = tokens(draw, pick(draw, (1, 2, 3, 5, 7) if config.max_drafts else (1, 2, 2, 3, 3, 4)))
     if one_in(draw, 4):  # An end that the scheduler cannot see coming.
         answer = (*answer[:-1], STOP, 1, 2)
     wrong = pick(draw, range(2 ** len(answer))) if config.max_drafts else 0
@@ -37,7 +37,9 @@ def _fresh(draw: DrawFn, plan: Plan, state: State, crowds: bool) -> Prompt:
     config = state.config
     longest, chunk = config.max_length - 1, config.max_chunk or config.token_budget
     lengths: tuple[int, ...]
-    if crowds or (config.max_drafts and one_in(draw, 2)):  # Drafts need room for an answer.
+    if (tipping := _tipping_lengths(state, chunk)) and not one_in(draw, 4):
+        lengths = tipping
+    elif crowds or (config.max_drafts and one_in(draw, 2)):  # Drafts need room for an answer.
         size = config.block_size
         lengths = (1, size, size, 2 * size, chunk, chunk + 1, 2 * chunk, longest // 2)
     else:
@@ -49,6 +51,23 @@ def _fresh(draw: DrawFn, plan: Plan, state: State, crowds: bool) -> Prompt:
     media = _media(draw, state, length)
     length = max([length, *(min(longest, item.offset + item.length) for item in media)])
     return tidy(Prompt(tokens(draw, length), salt, media=media))
+
+
+def _tipping_lengths(state: State, chunk: int) -> tuple[int, ...]:
+    """Prompts that take just the blocks that the running requests leave in the next few steps."""
+    config = state.config
+    tables = {name: state.tables[name] for name in state.live if name in state.tables}
+    room = config.num_blocks - len({block for table in tables.values() for block in table})
+    behind = [
+        max(1, state.model.lengths[name] - len(table) * config.block_size)
+        for name, table in tables.items()
+    ]
+    lengths = (
+        (room - sum(min(count, steps * chunk) // config.block_size for count in behind))
+        * config.block_size
+        for steps in (2, 3)
+    )
+    return tuple(length for length in lengths if tables and 0 < length <= chunk + 1)
 
 
 def _media(draw: DrawFn, state: State, length: int) -> tuple[Media, ...]:
