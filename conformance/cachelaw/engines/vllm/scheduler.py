@@ -80,7 +80,7 @@ class VllmScheduler(SchedulerLoop):
         return output, scheduler.Plan(tuple(work), tuple(dropped), tuple(evicted))
 
     def update(self, plan: Any, sampled: Tokens, drafts: Tokens) -> scheduler.Report:
-        names = list(plan.num_scheduled_tokens)
+        names = [new.req_id for new in plan.scheduled_new_reqs] + plan.scheduled_cached_reqs.req_ids
         results = call(
             ModelRunnerOutput,
             req_ids=names,

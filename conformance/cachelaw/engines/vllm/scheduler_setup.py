@@ -31,6 +31,7 @@ _MODEL = {
     "num_hidden_layers": 1,
     "max_position_embeddings": MAX_POOL_TOKENS,
     "vocab_size": 16,
+    "torch_dtype": "float32",  # Or older releases look for it on the model hub.
     "architectures": ["CachelawForCausalLM"],
 }
 
