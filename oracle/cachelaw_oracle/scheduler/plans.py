@@ -16,7 +16,8 @@ def plans(draw: DrawFn, traits: Traits) -> Plan:
     blocks = chunk // size * pick(draw, (2, 4, 4, 5)) + pick(draw, (1, 2, 3))
     # Either the step's budget cuts prompts into chunks, or each request has a limit of its own.
     shared = one_in(draw, 5)
-    budget = max(2, chunk + pick(draw, (0, 1, 2) if shared else (size + 1, chunk, chunk, 2 * chunk)))
+    spare = (0, 1, 2) if shared else (size + 1, chunk, chunk, 2 * chunk)
+    budget = max(2, chunk + pick(draw, spare))
     drafts = pick(draw, (0, 0, 0, 1, 2, 3)) if traits.drafts else 0
     config = Config(
         block_size=size,

@@ -1,9 +1,9 @@
 """The worker's encoder outputs: what a plan evicts, encodes and needs."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from cachelaw_spec.contract import Evidence, Violation
+from cachelaw_spec.copying import replace
 from cachelaw_spec.prefix.identity import Media
 from cachelaw_spec.scheduler import laws
 from cachelaw_spec.scheduler.model import Run

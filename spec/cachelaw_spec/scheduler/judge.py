@@ -1,8 +1,7 @@
 """Follows an engine through a history, and performs each of its plans from the plan alone."""
 
-from dataclasses import replace
-
 from cachelaw_spec.contract import Evidence, Judgement, Law, Violation, judgement
+from cachelaw_spec.copying import replace
 from cachelaw_spec.frozen import FrozenMap
 from cachelaw_spec.scheduler import encoding, kv, laws, model, progress
 from cachelaw_spec.scheduler.model import Run

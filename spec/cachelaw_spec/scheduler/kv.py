@@ -6,9 +6,9 @@ its own. So a request may hit what another computes in the same step.
 
 import functools
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 from cachelaw_spec.contract import Evidence, Violation
+from cachelaw_spec.copying import replace
 from cachelaw_spec.frozen import FrozenMap
 from cachelaw_spec.prefix.identity import Prompt, describe, differences, followed_by, prefix_of
 from cachelaw_spec.scheduler import laws, model

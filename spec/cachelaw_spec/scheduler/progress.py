@@ -1,8 +1,7 @@
 """The clients' side: answers arrive whole, requests end, and nothing is left behind."""
 
-from dataclasses import replace
-
 from cachelaw_spec.contract import Evidence, Violation
+from cachelaw_spec.copying import replace
 from cachelaw_spec.scheduler import laws
 from cachelaw_spec.scheduler.operations import STOP, Arrive, Config, Outcome, Report
 from cachelaw_spec.scheduler.state import State
