@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from cachelaw_oracle.history import Finding, History, Identity, Step
 from cachelaw_oracle.subject import Subject
 from cachelaw_spec import Contract, Profile, Violation
-from cachelaw_spec.contract import judgement, operation_name
+from cachelaw_spec.contract import in_circumstances, judgement, operation_name
 from cachelaw_spec.universal import Failure, check_call, check_profile, universal_laws
 
 
@@ -51,6 +51,10 @@ class Checker:
         evidence = [*check_call(self._laws, operation, observation)]
         if isinstance(observation, Failure):
             self.ended = True
+            unusual = self.contract.circumstances(self.state, operation)
+            evidence = [
+                in_circumstances(e, unusual) if isinstance(e, Violation) else e for e in evidence
+            ]
         else:
             self.state, violations, exercised = self.contract.judge(
                 self.state, operation, observation

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple, TypeVar
 
 Level = Literal["safety", "progress", "policy", "advisory"]
@@ -33,6 +33,12 @@ class Violation:
     observed: str
     parts: frozenset[str] = frozenset()
     """The ingredients of a cause that has several, such as the fields that a key left out."""
+
+
+def in_circumstances(violation: Violation, circumstances: tuple[str, ...]) -> Violation:
+    """Add the first to the cause. All are parts, so one that does not matter makes no finding."""
+    cause = ", ".join((violation.cause, *circumstances[:1]))
+    return replace(violation, cause=cause, parts=frozenset((violation.cause, *circumstances)))
 
 
 class Judgement(NamedTuple):
@@ -87,6 +93,9 @@ class Contract:
     judge: Callable[[Any, Any, Any], Judgement]
     """state, operation, observation -> state, violations, premises met"""
     profiles: Mapping[str, Profile]
+    circumstances: Callable[[Any, Any], tuple[str, ...]] = lambda _state, _operation: ()
+    """state, operation -> what is most unusual about this call, and then every lesser thing that
+    could be. It tells apart two faults that raise the same exception in the same operation."""
 
 
 def trait(default: Value, meaning: str, duty: str | None = None) -> Value:
