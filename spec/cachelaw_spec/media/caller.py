@@ -1,0 +1,54 @@
+"""What a caller may do: a request goes through its stages in order, within the pair's traits."""
+
+from collections.abc import Mapping
+
+from cachelaw_spec.contract import is_offered, operation_name
+from cachelaw_spec.media.operations import (
+    Deliver,
+    Finish,
+    Operation,
+    Reject,
+    Reset,
+    Resume,
+    Run,
+    Send,
+)
+from cachelaw_spec.media.state import Stage, State
+
+_STAGES: Mapping[type, tuple[Stage, ...]] = {
+    Reject: ("sent",),
+    Deliver: ("sent",),
+    Run: ("delivered",),
+    Resume: ("running",),
+    Finish: ("delivered", "running"),
+}
+
+
+def objection(state: State, operation: Operation) -> str | None:
+    """Why the operation is not valid now, or None if it is."""
+    traits = state.traits
+    if state.config.receivers > traits.receivers:
+        return f"the cache serves at most {traits.receivers} receivers"
+    if isinstance(operation, Send):
+        return _objection_to_send(state, operation)
+    if isinstance(operation, Reset):
+        return None if traits.resets_in_flight or state.is_idle else "a request is in flight"
+    request, stages = state.requests.get(operation.request), _STAGES[type(operation)]
+    if request is None or request.stage not in stages:
+        stage = request.stage if request else "unknown"
+        return f"{operation.request} is {stage}, not {' or '.join(stages)}"
+    if not is_offered(type(operation), traits):
+        return f"the cache has no `{operation_name(type(operation))}`"
+    if isinstance(operation, Deliver) and not traits.reorders:
+        return None if state.queue[0] == operation.request else f"{state.queue[0]} was sent first"
+    return None
+
+
+def _objection_to_send(state: State, send: Send) -> str | None:
+    if send.request in state.requests:
+        return f"the name {send.request} has been used"
+    if send.sender >= state.traits.senders:
+        return f"the cache has no sender {send.sender}"
+    if not state.traits.modalities and len(set(map(state.config.modality, send.items))) > 1:
+        return "the cache takes one modality in a request"
+    return None
