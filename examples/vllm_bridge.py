@@ -1,0 +1,44 @@
+"""Two of vLLM's front ends and a worker share processed images through the shared cache.
+
+Run it where vLLM 0.35.0 is installed. In a server, each of the three is a process of its own.
+"""
+
+import torch
+from vllm.multimodal.inputs import (
+    MultiModalBatchedField,
+    MultiModalFeatureSpec,
+    MultiModalFieldElem,
+    MultiModalKwargsItem,
+    PlaceholderRange,
+)
+from vllm.multimodal.processing import PromptReplacement, PromptUpdateDetails
+
+from cachelaw_impl.media.vllm import SharedReceiverCache, SharedSenderCache
+from cachelaw_impl.shared import Settings, SharedCache
+
+pixels = MultiModalFieldElem(torch.rand(3, 224, 224), MultiModalBatchedField())
+tokens = PromptUpdateDetails.select_token_id([5, 9, 9, 6], embed_token_id=9)
+processed = (
+    MultiModalKwargsItem({"pixel_values": pixels}),
+    [PromptReplacement("image", target=[9], replacement=tokens).resolve(0)],
+)
+
+with SharedCache.temporary(Settings(capacity_bytes=8 * 2**20), evictor=False) as cache:
+    first, second = (SharedSenderCache(SharedCache(cache.directory)) for _ in range(2))
+    worker = SharedReceiverCache(SharedCache(cache.directory, evictor=False), in_worker=True)
+
+    for request, sender in (("request-1", first), ("request-2", second)):
+        with sender.leasing(request):  # vLLM's processor makes the two calls in here.
+            [hit] = sender.is_cached(["cat"])
+            sent, [update] = sender.get_and_update_item(None if hit else processed, "cat")
+        feature = MultiModalFeatureSpec(sent, "image", "cat", PlaceholderRange(0, 4))
+        worker.get_and_update_features([feature])
+        sender.release(request)
+        print(
+            f"{request}: hit={hit} carried={'pixel_values' in sent}",
+            f"same={torch.equal(feature.data['pixel_values'].data, pixels.data)}",
+            f"is_embed={update.content.is_embed(update.content.full).int().tolist()}",
+        )
+
+    for end in (first, second, worker):
+        end.close()
