@@ -5,6 +5,7 @@ Each returns the hits and block tables that it arrived at, so that they can be c
 
 import itertools
 from collections import deque
+from functools import partial
 
 import vllm
 from vllm.utils.hashing import get_hash_fn_by_name
@@ -12,15 +13,18 @@ from vllm.v1.core.kv_cache_utils import get_request_block_hasher, init_none_hash
 from vllm.v1.request import Request
 
 from cachelaw.engines.vllm import releases
-from cachelaw_impl.prefix import PrefixCache
+from cachelaw_impl.prefix import HybridCache, PrefixCache
 
 BLOCK_SIZE = 16
 IN_FLIGHT = 16
+WINDOWS = (None, 1024)
 
 
 class Ours:
+    new_cache = staticmethod(PrefixCache)
+
     def __init__(self, num_blocks):
-        self.cache = PrefixCache(num_blocks, BLOCK_SIZE)
+        self.cache = self.new_cache(num_blocks, BLOCK_SIZE)
         self.names = itertools.count()
         self.table, self.release = self.cache.block_table, self.cache.release
 
@@ -41,12 +45,20 @@ class OursBatched(Ours):
             self.cache.append_batch(requests, tokens)
 
 
+class OursHybrid(Ours):
+    new_cache = staticmethod(partial(HybridCache, windows=WINDOWS))
+
+    def __init__(self, num_blocks):
+        super().__init__(num_blocks)
+        self.table = lambda name: [self.cache.block_table(name, g) for g in range(len(WINDOWS))]
+
+
 class Vllm:
-    def __init__(self, num_blocks, hash_name="sha256"):
+    def __init__(self, num_blocks, hash_name="sha256", **layers):
         function = get_hash_fn_by_name(hash_name)
         init_none_hash(function)
         self.hasher = get_request_block_hasher(BLOCK_SIZE, function)
-        self.manager = releases.new_manager(num_blocks, BLOCK_SIZE)
+        self.manager = releases.new_manager(num_blocks, BLOCK_SIZE, **layers)
         self.names, self.sampling = itertools.count(), vllm.SamplingParams()
         self.release = self.manager.free
 
@@ -68,6 +80,14 @@ class Vllm:
                 request.append_output_token_ids(token)
                 allocate(request, 1)
                 request.num_computed_tokens += 1
+
+
+class VllmHybrid(Vllm):
+    def __init__(self, num_blocks, sparse_windows=False):
+        super().__init__(num_blocks, windows=WINDOWS, sparse_windows=sparse_windows)
+
+    def table(self, request):
+        return self.manager.get_block_ids(request.request_id)
 
 
 def replay(engine, prompts):

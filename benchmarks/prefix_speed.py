@@ -16,7 +16,16 @@ from pathlib import Path
 
 import click
 import numpy as np
-from prefix_engines import BLOCK_SIZE, Ours, OursBatched, Vllm, generate, replay
+from prefix_engines import (
+    BLOCK_SIZE,
+    Ours,
+    OursBatched,
+    OursHybrid,
+    Vllm,
+    VllmHybrid,
+    generate,
+    replay,
+)
 from prefix_scaling import scaling_rows
 from prefix_tensors import tensor_rows
 
@@ -90,10 +99,11 @@ def trace_rows(trace, count, sglang):
     yield row("Its first third, both given lists", "", ours, theirs, len(lists), "request")
 
 
-def synthetic_rows():
-    def on_full_pools(work, *classes):
-        return timed(work, *(partial(full, each, 40_000) for each in classes))
+def on_full_pools(work, *classes):
+    return timed(work, *(partial(full, each, 40_000) for each in classes))
 
+
+def synthetic_rows():
     work = partial(generate, prompts=tokens(256, 48), steps=tokens(2000, 256))
     singly, batched, theirs = on_full_pools(work, Ours, OursBatched, Vllm)
     title = "256 requests, 48 in and 2,000 out, a call a token"
@@ -104,6 +114,26 @@ def synthetic_rows():
     yield row(title, "15", *on_full_pools(work, Ours, Vllm), 256, "request")
     work = partial(replay, prompts=list(tokens(5000, 64)))
     yield row("64-token prompts", "3", *on_full_pools(work, Ours, Vllm), 5000, "request")
+
+
+def hybrid_rows(trace):
+    with open_trace(trace) as file:
+        prompts = list(islice(read_prompts(file), 500))
+    engines = (OursHybrid, VllmHybrid, partial(VllmHybrid, sparse_windows=True))
+    ours, dense, sparse = timed(
+        partial(replay, prompts=prompts), *(partial(each, 262_143) for each in engines)
+    )
+    hits = [sum(hit for hit, _ in results) for _, results in (ours, sparse)]
+    title = f"Hybrid: the trace's first {len(prompts)}, 262,143 blocks, {hits[0]:,} tokens hit"
+    yield row(title, "", ours, dense, len(prompts), "request")
+    title = f"The same, vLLM with sparse windows, which hit {hits[1]:,}"
+    yield row(title, "", (ours[0], None), (sparse[0], None), len(prompts), "request")
+    work = partial(generate, prompts=tokens(64, 48), steps=tokens(2000, 64))
+    title = "Hybrid: 64 requests, 48 in and 2,000 out, a call a token"
+    yield row(title, "", *on_full_pools(work, OursHybrid, VllmHybrid), 128_000, "token")
+    work = partial(generate, prompts=tokens(128, 2000), steps=tokens(48, 128))
+    title = "Hybrid: 128 requests, 2,000 in and 48 out"
+    yield row(title, "", *on_full_pools(work, OursHybrid, VllmHybrid), 128, "request")
 
 
 def memory_rows():
@@ -135,7 +165,7 @@ def show(headers, rows):
     print()
 
 
-PARTS = ("trace", "synthetic", "memory", "scaling", "tensors")
+PARTS = ("trace", "synthetic", "hybrid", "memory", "scaling", "tensors")
 
 
 @click.command()
@@ -152,6 +182,7 @@ def main(trace, requests, sglang, only):
     peers = {
         "trace": trace_rows(trace, requests, sglang),
         "synthetic": synthetic_rows(),
+        "hybrid": hybrid_rows(trace),
         "memory": memory_rows(),
     }
     if chosen := [rows for part, rows in peers.items() if part in wanted]:

@@ -187,6 +187,14 @@ class CacheBase(ABC, Generic[State]):
                 self._events.removed(evicted)
         return taken, cached
 
+    def _evict_for_one(self) -> int:
+        if (block := self._pool.take_one()) < 0:
+            block = -block
+            self._tree.evict_one(block)
+            if self._events:
+                self._events.removed((block,))
+        return block
+
 
 def left_after(behind: int, chunk: int | None) -> int:
     return 0 if chunk is None else max(0, behind - checked("chunk", chunk, 1))

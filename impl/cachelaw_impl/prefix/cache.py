@@ -48,7 +48,6 @@ class PrefixCache(CacheBase[Request]):
     ) -> None:
         super().__init__(num_blocks, block_size, vocab_size, publish, whole_prompt_must_fit, events)
         self._host = None if host is None else HostTier(host, self._block_size)
-        self._names_blocks = bool(self._host or self._events)
 
     def block_table(self, request: Hashable) -> NDArray[np.int32]:
         """A copy of a running request's block ids, in the order of its positions."""
@@ -208,18 +207,15 @@ class PrefixCache(CacheBase[Request]):
     # What `_take` and `_schedule` do, for the one block at which decoding crosses a boundary.
 
     def _open_block(self, state: Request) -> Allocation:
-        if self._names_blocks:
+        if self._host:
             return self._add_blocks(state, 1)
-        if (block := self._pool.take_one()) < 0:
-            block = -block
-            self._tree.evict_one(block)
-        state.table.append(block)
+        state.table.append(block := self._evict_for_one())
         return _new(Allocation, (0, ((block,),)))
 
     def _close_blocks(self, states: Iterable[Request]) -> None:
         if not self._publish_at_once:
             self._unpublished.update(dict.fromkeys(states))
-        elif self._names_blocks:
+        elif self._host or self._events:
             for state in states:
                 self._publish(state)
         else:

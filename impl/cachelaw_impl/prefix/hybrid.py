@@ -191,8 +191,10 @@ class HybridCache(CacheBase[HybridRequest]):
 
     def _lengthen(self, state: HybridRequest, length: int) -> None:
         for lane in state.lanes:
-            if length > len(lane.table):
-                lane.table += self._evict_for(length - len(lane.table))[0]
+            if (count := length - len(lane.table)) == 1:
+                lane.table.append(self._evict_for_one())
+            elif count > 0:
+                lane.table += self._evict_for(count)[0]
 
     def _slide(self, state: HybridRequest, position: int) -> None:
         for lane in state.lanes:
@@ -222,9 +224,16 @@ class HybridCache(CacheBase[HybridRequest]):
 
     def _publish(self, state: HybridRequest) -> None:
         end = self._count_full(state)
+        just_filled = (
+            len(state.tokens) == (state.published + 1) * self._block_size + self._lookahead
+        )
         for lane in state.lanes:
             if (start := max(state.published, lane.released)) < end:
-                self._tree.publish(lane, start, end)
+                if just_filled and start > lane.released:
+                    lane.published = start
+                    self._tree.publish_last((lane,))
+                else:
+                    self._tree.publish(lane, start, end)
                 if self._events:
                     self._events.stored(lane, start, end)
         state.published = max(state.published, end)
