@@ -61,10 +61,18 @@ def test_counting_objects_tells_releases_apart(tmp_path, release, objects):
 
 
 @pytest.mark.parametrize(
-    ("release", "wrong"), [("0.15.1", 9), ("0.18.1", 9), ("0.30.0", 4), ("0.35.0", 0)]
+    ("name", "release", "wrong"),
+    [
+        ("prefix", "0.15.1", 9),
+        ("prefix", "0.18.1", 9),
+        ("prefix", "0.30.0", 4),
+        ("prefix", "0.35.0", 0),
+        ("hybrid", "0.31.0", 2),
+        ("hybrid", "0.35.0", 2),
+    ],
 )
-def test_the_findings_show_without_cachelaw(release, wrong):
-    script = ROOT / "examples" / "findings" / "vllm_prefix.py"
+def test_the_findings_show_without_cachelaw(name, release, wrong):
+    script = ROOT / "examples" / "findings" / f"vllm_{name}.py"
     done = subprocess.run(
         [*program("vllm", release, "python"), script], capture_output=True, text=True
     )

@@ -32,7 +32,7 @@ def call(function, **arguments):
     return function(**{name: value for name, value in arguments.items() if name in known})
 
 
-def new_manager():
+def new_manager(events=False):
     shape = {"block_size": BLOCK, "num_kv_heads": 1, "head_size": 1, "dtype": torch.float32}
     if hasattr(interface, "KVCacheGroup"):
         full_attention = single_type_kv_cache_manager.FullAttentionManager
@@ -46,6 +46,7 @@ def new_manager():
         max_model_len=256,
         hash_block_size=BLOCK,
         scheduler_block_size=BLOCK,
+        enable_kv_cache_events=events,
     )
 
 
@@ -134,6 +135,12 @@ case(
     request("2", blank[:16] + text, images=[("x", 12, 4)]),
     decoded=text[:16],
 )
+try:
+    new_manager(events=True).allocate_slots(request("1", text, lora=("x", 1, "a")), len(text))
+    print("ok    an adapter while events are on: admitted")
+except AttributeError as error:
+    print("WRONG an adapter while events are on:", error)
+
 gc.disable()
 lingers = weakref.ref(request("1", text))() is not None
 print("WRONG" if lingers else "ok   ", "a dropped request:", "lives on" if lingers else "is freed")

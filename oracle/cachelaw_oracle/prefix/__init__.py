@@ -1,8 +1,9 @@
 """The generator of the `prefix` contract: tiny pools, and requests that are nearly the same."""
 
 from cachelaw_oracle.generator import Generator
-from cachelaw_oracle.prefix.moves import moves, probes
+from cachelaw_oracle.prefix.moves import moves
 from cachelaw_oracle.prefix.plans import plans
+from cachelaw_oracle.prefix.probes import probes
 from cachelaw_oracle.prefix.simplify import simplify
 
 __all__ = ["GENERATOR"]

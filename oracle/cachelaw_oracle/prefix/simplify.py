@@ -25,6 +25,10 @@ def simplify(config: Config, operations: Operations) -> Iterator[tuple[Config, O
     yield config, everywhere(lambda prompt: replace(prompt, lora=None))
     yield config, everywhere(lambda prompt: replace(prompt, media=()))
     yield config, everywhere(lambda p: replace(p, tokens=p.embeds or p.tokens, embeds=()))
+    if len(config.windows) > 1:
+        blocks = max(1, config.num_blocks // len(config.windows))
+        for window in dict.fromkeys(config.windows):
+            yield replace(config, num_blocks=blocks, windows=(window,)), operations
     for item in dict.fromkeys(item for text in texts for item in text.media):
         yield config, everywhere(partial(_without_item, item.offset))
     for length in range(1, longest):

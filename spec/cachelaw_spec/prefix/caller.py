@@ -49,13 +49,23 @@ def _object_to_config(config: Config, traits: Traits) -> str | None:
     for setting, used, supported in (
         ("whole_prompt_must_fit", config.whole_prompt_must_fit, traits.gates_whole_prompts),
         ("events", config.events, traits.events),
-        ("windows", config.windows != (None,), traits.layouts),
+        ("such windows", config.windows != (None,), _has_layout(config, traits)),
         ("sparse_windows", config.sparse_windows, traits.sparse_windows),
         ("such a lookahead", config.lookahead, config.lookahead <= traits.max_lookahead),
     ):
         if used and not supported:
             return f"this engine does not support {setting}"
     return None
+
+
+def _has_layout(config: Config, traits: Traits) -> bool:
+    """Whether the windows are full, equal and unequal just where a layout's letters are."""
+    windows = config.windows
+    return any(
+        [letter == "F" for letter in layout] == [window is None for window in windows]
+        and list(map(layout.index, layout)) == list(map(windows.index, windows))
+        for layout in traits.layouts
+    )
 
 
 def _object_to_supply(state: State, operation: Admit | Resume, length: int) -> str | None:

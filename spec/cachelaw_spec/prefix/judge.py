@@ -111,7 +111,7 @@ def _allocate(before: State, after: State, operation: Allocation, outcome: Outco
     after = _store(after, name, replace(request, scheduled=end))
     if isinstance(operation, Admit | Resume):
         evidence += _check_lookup(after, name, outcome.hit_tokens)
-    else:
+    elif before.traits.counts_objects:
         evidence += garbage.check_garbage(before, after, name, outcome)
     evidence += [*tables.check_ownership(after, name), *windows.check_slid(after, name)]
     taken = _count_taken(before, after, name)
@@ -197,5 +197,7 @@ def _leave(
     if isinstance(operation, Release):
         after = progress.publish(after, before, name, "release")
     after = replace(after, requests=after.requests.without([name]))
+    if not before.traits.counts_objects:
+        return after, []
     after = garbage.note_footprint(before, after, outcome)
     return after, [*garbage.check_freed(outcome), *garbage.check_footprints(before, after)]

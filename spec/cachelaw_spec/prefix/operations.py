@@ -33,7 +33,7 @@ class Config:
     """Report KV events, for an engine with the trait `events`."""
     windows: tuple[int | None, ...] = (None,)
     """For each KV group, how many positions its attention spans, the query's own included.
-    None is full attention. Others than the default need the trait `layouts`."""
+    None is full attention. Others than the default must fit one of the trait's `layouts`."""
     sparse_windows: bool = False
     """Window groups need only cache what the same prompt would read if it came again."""
     lookahead: int = 0

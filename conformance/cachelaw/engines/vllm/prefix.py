@@ -172,11 +172,13 @@ def _inputs(prompt: prefix.Prompt) -> dict[str, Any]:
     return inputs
 
 
-def _try_every_call(config: prefix.Config, external: int = 0) -> None:
+def _try_every_call(
+    config: prefix.Config, lora: prefix.Lora | None = None, external: int = 0
+) -> None:
     """An API that changed may fail deep inside vLLM. It must do so now, and not as a finding."""
     cache = VllmPrefix(config)
     media = (prefix.Media("image", 0, 1),)
-    prompt = prefix.Prompt((0, 1, 2), "salt", prefix.Lora("name", 1, "path"), media)
+    prompt = prefix.Prompt((0, 1, 2), "salt", lora, media)
     cache.admit(prefix.Admit("first", prompt))
     cache.commit(prefix.Commit())
     cache.extend(prefix.Extend("first", (3,), drafts=(4,)))
@@ -193,9 +195,9 @@ def _try_every_call(config: prefix.Config, external: int = 0) -> None:
         cache.admit(prefix.Admit("second", prefix.Prompt((0, 0), embeds=(1, 2))))
 
 
-_try_every_call(prefix.Config(2, 8, whole_prompt_must_fit=True, events=True))
+_try_every_call(prefix.Config(2, 8, whole_prompt_must_fit=True), prefix.Lora("name", 1, "path"))
 _try_every_call(
-    prefix.Config(2, 16, windows=(None, 3), sparse_windows=True, lookahead=1),
+    prefix.Config(2, 16, windows=(None, 3), sparse_windows=True, lookahead=1, events=True),
     external=2 * releases.TAKES_EXTERNAL_TOKENS,
 )
 
