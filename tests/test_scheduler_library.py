@@ -82,6 +82,7 @@ def test_what_can_never_run_is_refused():
         (lambda engine: engine.abort("s"), UnknownRequestError, "no request"),
         (lambda engine: engine.update({}), ValueError, "one token more"),
         (lambda engine: engine.update({"r": [1, 2]}), ValueError, "accepted drafts"),
+        (lambda engine: engine.update({"r": [-1]}), ValueError, "token"),
         (lambda _engine: scheduler().update({}), ValueError, "no plan"),
         (lambda _engine: scheduler(num_blocks=7), ValueError, "does not fit"),
         (lambda _engine: scheduler(chunked_prefill=False), ValueError, "chunked_prefill"),

@@ -32,7 +32,7 @@ class Plan:
     work: tuple[Work, ...]
     dropped: tuple[Hashable, ...]
     evicted: tuple[tuple[str, int], ...]
-    """An output's key is its item's identifier and length, so a reused identifier does no harm."""
+    """An output's key is its item's identifier and length."""
 
 
 class Output(NamedTuple):

@@ -10,10 +10,12 @@ from cachelaw_impl.budget import Budget
 from cachelaw_impl.budget.limits import at_least
 from cachelaw_impl.encoder import EncoderCache
 from cachelaw_impl.prefix import MediaItem, PrefixCache, UnknownRequestError
+from cachelaw_impl.prefix.request import pack_tokens
 from cachelaw_impl.scheduler.plan import Output, Plan, Work
 from cachelaw_impl.scheduler.request import Request
 
 _RANK = attrgetter("rank")
+_VOCAB_SIZE = 2**31
 
 
 class Scheduler:
@@ -127,7 +129,7 @@ class Scheduler:
         if not self._in_flight:
             raise ValueError("no plan is in flight")
         for _, work in self._in_flight[0]:
-            tokens = tuple(sampled.get(work.request, ()))
+            tokens = tuple(pack_tokens(sampled.get(work.request, ()), _VOCAB_SIZE))
             if work.samples and not (tokens and tokens[:-1] == work.drafts[: len(tokens) - 1]):
                 raise ValueError(f"{work.request!r} needs its accepted drafts and one token more")
         outputs = {}

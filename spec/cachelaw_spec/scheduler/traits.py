@@ -12,7 +12,7 @@ class Traits:
     salt: bool = trait(False, "Requests can carry a salt.")
     priorities: bool = trait(False, "The setting `priorities` is supported.")
     drafts: bool = trait(False, "The setting `max_drafts` is supported.")
-    drafts_must_fit: bool = trait(False, "It is refused unless `token_budget` is greater.")
+    drafts_must_fit: bool = trait(False, "`max_drafts` must be less than `token_budget`.")
     media: bool = trait(False, "Prompts can hold media items.")
     whole_items: bool = trait(False, "The setting `whole_items` is supported.")
     sizes_encoder_cache: bool = trait(False, "The setting `requested_encoder_cache` is supported.")
