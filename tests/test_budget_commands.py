@@ -84,12 +84,14 @@ def statuses(path):
 
 
 def test_verify_proves_the_laws_and_refutes_the_myths(tmp_path):
-    done = run("verify --contract budget --json", tmp_path / "v.json")
+    done = run(
+        "verify --scope one-modality --scope myths-of-one --scope myths-of-two --json",
+        tmp_path / "v.json",
+    )
     assert done.exit_code == 0
     proved = {law.name: "proved" for law in BUDGET_LAWS}
     assert statuses(tmp_path / "v.json") == {
         "one-modality": proved,
-        "two-modalities": proved,
         "myths-of-one": {myth.name: "refuted" for myth in MYTHS_OF_ONE},
         "myths-of-two": {myth.name: "refuted" for myth in MYTHS_OF_TWO},
     }

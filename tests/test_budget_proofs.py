@@ -90,8 +90,9 @@ def test_it_is_the_specs_own_function_that_is_proved(monkeypatch):
 
 
 @pytest.mark.long
-def test_the_laws_hold_for_three_modalities():
-    assert prove(BY_NAME["three-modalities"]).verdict == "pass"
+@pytest.mark.parametrize("name", ["two-modalities", "three-modalities"])
+def test_the_laws_hold_for_more_modalities(name):
+    assert prove(BY_NAME[name]).verdict == "pass"
 
 
 def test_checking_does_not_import_the_solver():

@@ -23,7 +23,7 @@ from cachelaw_spec.encoder import (
 from caches.wrong_encoder import WRONG, NewestFirst, Plain, adapter_for
 from support import hunt, subject_of
 
-STATES = {"encoder-shared": 474, "encoder-decoder": 468, "encoder-shared-large": 0}
+STATES = {"encoder-shared": 474, "encoder-decoder": 468, "encoder-shared-large": 10_727}
 
 
 @pytest.mark.parametrize("cache", WRONG)

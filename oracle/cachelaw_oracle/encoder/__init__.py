@@ -1,6 +1,6 @@
 """The generator of the `encoder` contract: a few requests that share and repeat a few items."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -57,10 +57,13 @@ def moves(draw: DrawFn, plan: Plan, state: State, _steps: Sequence[Step]) -> Ope
         return _schedule(draw, plan, ledger, request, ledger.requests[request], position)
     request = pick(draw, list(ledger.requests))
     kinds = ["schedule"] * 4 + ["advance", "release", "leave", "leave", "end"]
+    kinds += ["return"] * 2 * bool(ledger.idle_keys)
     kinds += ["rollback"] * 3 * ("rollback" in plan.features and bool(ledger.uncomputed))
     kind = pick(draw, kinds + ["reset"] * ("reset" in plan.features))
     if kind == "schedule":
         return _schedule(draw, plan, ledger, request, ledger.requests[request])
+    if kind == "return":
+        return _evict_and_return(draw, ledger)
     if kind == "rollback":
         request = pick(draw, sorted(ledger.uncomputed)).request
         return Rollback(request), *_look_everywhere(ledger)[: pick(draw, (0, 3))]
@@ -74,30 +77,41 @@ def moves(draw: DrawFn, plan: Plan, state: State, _steps: Sequence[Step]) -> Ope
     releases = [Release(request, position) for position in positions[kind]]
     after = ledger.released([Place(request, position) for position in positions[kind]])
     end = (EndStep(),) * bool(ledger.allocations(request))
-    return *end, *([ReleaseAll(request)] if kind == "leave" else releases), *_overreach(after)
+    calls = [ReleaseAll(request)] if kind == "leave" else releases
+    again = (EndStep(), *calls) if one_in(draw, 3) else ()  # As a scheduler does in every step.
+    return *end, *calls, *again, *_ask_for_all(after, more=1)
 
 
-def _overreach(ledger: Ledger) -> Operations:
-    """Ask for one more than there can be room for. That disturbs only a cache that holds less."""
-    spare = ledger.capacity - ledger.held
-    return tuple(
-        Admit(request, position, promised=max(0, spare + 1 - item.size))
+def _places(ledger: Ledger, keys: Container[str]) -> list[Place]:
+    return [
+        Place(request, position)
         for request, items in ledger.requests.items()
         for position, item in enumerate(items)
-        if item.key not in ledger.entries
-    )[:1]
+        if item.key in keys
+    ]
+
+
+def _ask_for_all(ledger: Ledger, more: int = 0) -> Operations:
+    """Ask for all the room that is not held. With `more`, a right cache refuses and is unmoved."""
+    keys = {item.key for items in ledger.requests.values() for item in items}
+    wanted = ledger.capacity - ledger.held + more
+    return tuple(
+        Admit(*place, promised=max(0, wanted - ledger.item(place).size))
+        for place in _places(ledger, keys.difference(ledger.entries))[:1]
+    )
+
+
+def _evict_and_return(draw: DrawFn, ledger: Ledger) -> Operations:
+    """An idle key leaves and comes back within one step."""
+    place = pick(draw, _places(ledger, ledger.idle_keys))
+    return *_ask_for_all(ledger), Lookup(*place), Admit(*place), Allocate(*place)
 
 
 def _contested(state: State) -> list[Place]:
     """Those that want a key which this step has evicted, or which another has allocated."""
     ledger = state.ledger
     keys = ledger.keys(ledger.uncomputed) | state.worker.difference(ledger.entries)
-    return [
-        Place(request, position)
-        for request, items in ledger.requests.items()
-        for position, item in enumerate(items)
-        if item.key in keys and Place(request, position) not in ledger.holders
-    ]
+    return [place for place in _places(ledger, keys) if place not in ledger.holders]
 
 
 def _items(draw: DrawFn, plan: Plan, ledger: Ledger) -> tuple[Item, ...]:
