@@ -93,8 +93,10 @@ def test_the_order_follows_what_was_seen_and_a_finding_says_where_it_ends():
 
 def test_another_choice_than_the_profile_is_charged_to_the_profile_alone():
     record = history(*sender(11), Step(Evict(), Outcome(), Span("e", 12, 13)), sees("q", 14))
-    assert linearize(CONTRACT, Traits(), record).findings == ()
-    [finding] = linearize(CONTRACT, Traits(), record, LEASED).findings
+    longer = history(*record.steps, sees("r", 16))
+    assert linearize(CONTRACT, Traits(), longer).findings == ()
+    [finding] = linearize(CONTRACT, Traits(), longer, LEASED).findings
+    assert finding.history == record
     assert finding.identity == ("shared.follows-profile", "in a race")
 
 
@@ -129,6 +131,7 @@ def test_any_sequential_history_stays_legal_when_its_calls_are_stretched(profile
         ([sees("p", 5), sees("q", 0)], "step 2 starts before step 1"),
         ([sees("p", 0), Step(Evict(), Outcome(), Span("p", 0, 3))], "before its process is free"),
         ([Step(Evict(), None, Span("p", 0, 1))], "nothing was observed"),
+        ([sees(f"p{n}", n) for n in range(33)], "the limits are 1000 steps and 32 processes"),
         ([sees("p", 0), sees("p", 2)], "step 2 is not valid: p already has a transaction"),
     ],
 )

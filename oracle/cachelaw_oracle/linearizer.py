@@ -15,7 +15,8 @@ from cachelaw_spec.contract import operation_name
 from cachelaw_spec.universal import Failure, check_call, check_profile, universal_laws
 
 MAX_TRIALS = 50_000
-"""How many steps the judge may be asked about, in one search. That takes a few seconds."""
+"""How many steps the judge may be asked about, in one search. That takes some seconds."""
+MAX_CALLS, MAX_PROCESSES = 1000, 32
 
 
 class Ruling(NamedTuple):
@@ -43,21 +44,22 @@ def linearize(
     race, universal = race_for(contract), universal_laws(contract.name)
     if race is None:
         raise ValueError(f"{contract.name} has no histories of several processes")
-    search = _Search(contract, race, history, None if excused else profile)
+    search = _Search(contract, race, traits, history, None if excused else profile)
     if failures := tuple(_failures(contract, history)):
         return Ruling(failures)
     allowed = {*excused, *(law for law in contract.laws if law.level == "advisory")}
     lesser = [{law for law in contract.laws if law.level == x} for x in ("policy", "progress")]
+    stuck = search.start
     for more in (set(), *[{universal.follows_profile}] * bool(search.profile), *lesser):
         more -= allowed
         allowed |= more
-        if (end := search.run(traits, allowed, max_trials)) is None:
+        if (end := search.run(allowed, max_trials)) is None:
             return Ruling(unknown=True)
         if len(end.order) == len(history.steps):
-            charged = [(n, each) for n, each in end.violations if each.law in more]
-            return Ruling(tuple(_lesser(history, *each) for each in charged[:1]), end.order)
-    assert end is not None
-    return Ruling((search.finding(end, allowed),), end.order)
+            charged = [(n, each) for n, each in end.violations if each.law in more][:1]
+            return Ruling(tuple(_lesser(search.cut(stuck), *each) for each in charged), end.order)
+        stuck = end
+    return Ruling((Finding(search.refusal(stuck, allowed), search.cut(stuck)),), stuck.order)
 
 
 def overlapping(history: History) -> int:
@@ -104,7 +106,7 @@ class _Call(NamedTuple):
 
 class _Search:
     def __init__(
-        self, contract: Contract, race: Race, history: History, profile: Profile | None
+        self, contract: Contract, race: Race, traits: Any, history: History, profile: Profile | None
     ) -> None:
         self.contract, self.race, self.history, self.profile = contract, race, history, profile
         self.universal = universal_laws(contract.name)
@@ -117,7 +119,11 @@ class _Search:
             if lane and not lane[-1].span.killed and lane[-1].span.end > call.span.start:
                 raise ValueError(f"step {call.number} starts before its process is free")
             lane.append(call)
+        if len(self.calls) > MAX_CALLS or len(lanes) > MAX_PROCESSES:
+            raise ValueError(f"the limits are {MAX_CALLS} steps and {MAX_PROCESSES} processes")
         self.lanes = list(lanes.values())
+        model = profile.start(history.config) if profile else None
+        self.start = _Node((0,) * len(lanes), _World(contract.start(history.config, traits), model))
 
     def call(self, number: int, step: Step) -> _Call:
         operation, seen, span = step.operation, step.observation, step.span
@@ -129,11 +135,9 @@ class _Search:
             seen = self.race.visible(operation, seen)
         return _Call(number, span, operation, seen)
 
-    def run(self, traits: Any, allowed: set[Law], max_trials: int) -> _Node | None:
+    def run(self, allowed: set[Law], max_trials: int) -> _Node | None:
         """The end of a legal order, or else the farthest node. None if that takes too long."""
-        config = self.history.config
-        model = self.profile.start(config) if self.profile else None
-        farthest = _Node((0,) * len(self.lanes), _World(self.contract.start(config, traits), model))
+        farthest = self.start
         seen: set[tuple[tuple[int, ...], _World]] = set()
         stack, trials = [self.children(farthest, allowed)], 0
         while stack and len(farthest.order) < len(self.calls):
@@ -192,8 +196,8 @@ class _Search:
             judged, violations, _ = judge(world.judged, operation, observation)
             yield _World(judged, None), violations
 
-    def finding(self, farthest: _Node, allowed: set[Law]) -> Finding:
-        """Why the longest order cannot go on, with the history up to the next moment of rest."""
+    def refusal(self, farthest: _Node, allowed: set[Law]) -> Violation:
+        """Why the longest order cannot go on."""
         _, call = self.ready(farthest)[0]
         if objection := self.contract.objection(farthest.world.judged, call.operation):
             raise ValueError(f"step {call.number} is not valid: {objection}")
@@ -207,11 +211,14 @@ class _Search:
         observed += " cannot follow"
         for each in min(options, key=len, default=[])[:1]:
             observed += f": by {each.law.name}, expected {each.expected}, observed {each.observed}"
+        expected = "an order of the calls that keeps every safety law"
+        return Violation(self.race.law, "no legal order", expected, observed)
+
+    def cut(self, farthest: _Node) -> History:
+        """The history up to the first moment of rest that no order reaches."""
         count = len(farthest.order) + 1
         while count < len(self.calls) and any(
             each.span.end >= self.calls[count].span.start for each in self.calls[:count]
         ):
             count += 1
-        expected = "an order of the calls that keeps every safety law"
-        violation = Violation(self.race.law, "no legal order", expected, observed)
-        return Finding(violation, replace(self.history, steps=self.history.steps[:count]))
+        return replace(self.history, steps=self.history.steps[:count])

@@ -45,10 +45,10 @@ def _config(random: Random) -> Config:
     capacity = random.choice((2, 2, 3, 4))
     return Config(
         capacity,
-        min_age=random.choice((0, 1, 1)),
+        min_age=random.choice((0, 1, 1, 1)),
         grace=random.choice((0, 1)),
-        evict_from=random.choice((0, 0, capacity // 2)),
-        batch=random.choice((1, 2, 8)),
+        evict_from=random.choice((0, 0, 0, capacity // 2)),
+        batch=random.choice((1, 2, 8, 8)),
     )
 
 
@@ -78,14 +78,17 @@ class _Writer:
                 held |= {operation.request} if isinstance(operation, Commit) else set()
         return sorted(filter(None, held))
 
-    def sender(self, actor: str) -> Operations:
+    def sender(self, actor: str, evicting: bool) -> Operations:
         """It ends with the next snapshot, which shows at once what the commit did."""
         random, snapshot = self.random, self.snapshot(actor)
         # After a killed reset, there is no telling which generation is the snapshot's own.
         certain = all(step.observation for step in self.done(Reset))
         hits = {i.key for i in snapshot or () if certain and i.generation == len(self.done(Reset))}
         script: list[Any] = [] if snapshot is not None else [Begin(actor)]
-        for key in random.sample(KEYS, random.choice((1, 2, 2))):
+        keys = random.sample(KEYS, len(KEYS))
+        if evicting and random.random() < 0.6:  # Use what the evictor may be about to take.
+            keys.sort(key=lambda key: key not in hits)
+        for key in keys[: random.choice((1, 2, 2))]:
             offer = Offer(actor, key, next(self.values), random.choice((1, 1, 1, 2)))
             script.append(Touch(actor, key) if key in hits else offer)
         script += Commit(actor, random.choice((None, None, "x", "x", "y"))), Begin(actor)
@@ -100,10 +103,10 @@ class _Writer:
         return (Begin(RECEIVER),) if snapshot is None else (Abort(RECEIVER), Begin(RECEIVER))
 
     def contest(self) -> Round:
-        random = self.random
-        scripts = {actor: self.sender(actor) for actor in SENDERS if random.random() < 0.8}
+        random, evicting = self.random, self.random.random() < 0.7
+        scripts = {name: self.sender(name, evicting) for name in SENDERS if random.random() < 0.85}
         scripts[RECEIVER] = self.receiver()
-        if random.random() < 0.7:
+        if evicting:
             scripts[EVICTOR] = (Evict(),)
         if self.resets and random.random() < 0.4:
             scripts[OWNER] = (Reset(),)
@@ -142,20 +145,19 @@ def _completions(state: State, operation: Operation, seen: Outcome | None) -> It
     if not isinstance(operation, Commit | Evict | Reset):
         loose = state.leased - after.promised
         may_go = [item for item in may_go if item.reference in loose]
-    losses = [*chain.from_iterable(combinations(may_go, n) for n in range(len(may_go) + 1))]
     for outcome in [seen] if seen else _unseen(state, operation):
         arrivals: dict[tuple[int, str], Item] = {}
         if isinstance(operation, Commit):
             kept = reversed(kept_by(state.transactions[operation.actor], outcome))
             arrivals = {item.reference: item for item in kept if not state.find(item.reference)}
-        for lost in losses:
+        for lost in chain.from_iterable(combinations(may_go, n) for n in range(len(may_go) + 1)):
             yield replace(outcome, items=state.items.difference(lost).union(arrivals.values()))
 
 
-def _unseen(state: State, operation: Operation) -> list[Outcome]:
+def _unseen(state: State, operation: Operation) -> Iterator[Outcome]:
     queue = state.transactions[operation.actor].queue if isinstance(operation, Commit) else ()
     choices = [(Answer(generation=state.generation), Answer(inline=q.item.value)) for q in queue]
-    return [Outcome(answers=answers) for answers in product(*choices)]
+    return (Outcome(answers=answers) for answers in product(*choices))
 
 
 RACE = Race(
