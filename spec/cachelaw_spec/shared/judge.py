@@ -1,8 +1,7 @@
 """The judge: it compares the live items before and after each step, and then follows the engine."""
 
-from dataclasses import replace
-
 from cachelaw_spec.contract import Evidence, Judgement, Violation, judgement, operation_name
+from cachelaw_spec.copying import replace
 from cachelaw_spec.shared import laws
 from cachelaw_spec.shared.commits import check_commit, kept_by
 from cachelaw_spec.shared.departures import check_departures

@@ -5,9 +5,10 @@ unbounded time makes only finitely many states.
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from cachelaw_spec.copying import replace
 from cachelaw_spec.frozen import FrozenMap
 from cachelaw_spec.shared.operations import (
     Abort,
