@@ -64,7 +64,7 @@ values = st.recursive(
 
 
 def test_any_nested_value_comes_back_exactly(cache):
-    @seeded
+    @hypothesis.settings(seeded, max_examples=60)
     @hypothesis.given(values, values)
     def check(payload, metadata):
         cache.reset()

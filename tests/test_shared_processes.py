@@ -18,12 +18,10 @@ import pytest
 
 from cachelaw_impl.shared import ClosedError, Inline, OpenError, Reference, SharedCache, writer
 from cachelaw_oracle.faults import Victim
-from cachelaw_oracle.payloads import Payloads
-from caches.shared_helpers import KIB, MIB, eventually, get, keys, open_cache, put, small
+from caches.shared_helpers import KIB, MIB, eventually, exchange, get, keys, open_cache, put, small
 from support import ROOT
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
-PAYLOADS = Payloads(MIB)
 PRELUDE = f"""
 import os, sys, time
 sys.path.insert(0, {str(ROOT / "tests")!r})
@@ -74,25 +72,6 @@ def in_a_fork(function):
     child.start()
     child.join(60)
     assert child.exitcode == 0
-
-
-def exchange(cache, seed, turns=100):
-    """Send and receive payloads that follow from their keys. Returns how many went by reference."""
-    random, resolved = Random(seed), 0
-    for turn in range(turns):
-        names = [str(random.randrange(40)) for _ in range(3)]
-        wanted = [PAYLOADS.make(name) for name in names]
-        with cache.begin() as transaction:
-            for name, payload in zip(names, wanted, strict=True):
-                transaction.touch(name) if name in transaction else transaction.offer(name, payload)
-            answers = transaction.commit(f"{seed} {turn}")
-        if turn % 50 == 25:
-            cache.reset()
-        cache.evict()
-        assert [a.payload if isinstance(a, Inline) else get(cache, a) for a in answers] == wanted
-        resolved += sum(isinstance(answer, Reference) for answer in answers)
-        cache.release(f"{seed} {turn}")
-    return resolved
 
 
 def test_threads_share_one_handle(tmp_path):

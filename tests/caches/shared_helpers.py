@@ -1,8 +1,10 @@
 """What the tests of our shared cache have in common."""
 
+import functools
 import time
+from random import Random
 
-from cachelaw_impl.shared import Settings, SharedCache
+from cachelaw_impl.shared import Inline, Reference, Settings, SharedCache
 
 KIB, MIB = 2**10, 2**20
 
@@ -50,3 +52,27 @@ def eventually(condition):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.02)
     return result
+
+
+@functools.cache
+def payload_of(name):
+    return Random(name).randbytes(int(name) * 9 * KIB)
+
+
+def exchange(cache, seed, turns=100):
+    """Send and receive payloads that follow from their keys. Returns how many went by reference."""
+    random, resolved = Random(seed), 0
+    for turn in range(turns):
+        names = [str(random.randrange(40)) for _ in range(3)]
+        wanted = list(map(payload_of, names))
+        with cache.begin() as transaction:
+            for name, payload in zip(names, wanted, strict=True):
+                transaction.touch(name) if name in transaction else transaction.offer(name, payload)
+            answers = transaction.commit(f"{seed} {turn}")
+        if turn % 50 == 25:
+            cache.reset()
+        cache.evict()
+        assert [a.payload if isinstance(a, Inline) else get(cache, a) for a in answers] == wanted
+        resolved += sum(isinstance(answer, Reference) for answer in answers)
+        cache.release(f"{seed} {turn}")
+    return resolved
