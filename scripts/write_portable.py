@@ -1,5 +1,6 @@
 """Rewrite all that other languages use: vectors, schemas, and the pages that come from them."""
 
+import importlib
 import json
 import re
 import shutil
@@ -7,13 +8,12 @@ import sys
 from pathlib import Path
 from typing import Any, get_args
 
-from write_docs import DOCS, table
-
 from cachelaw.vectors import vector_file
 from cachelaw.wire import messages
 from cachelaw.wire.schema import Schema, contract_definitions, definitions, name_in, schema_for
 from cachelaw_spec import Contract, contracts
 from cachelaw_spec.contract import operation_name
+from write_docs import DOCS, table
 
 ROOT = DOCS.parent
 VECTORS = ROOT / "conformance" / "vectors"
@@ -96,7 +96,7 @@ def contract_reference(contract: Contract) -> str:
         f"# `{name}` on the wire\n\n"
         f"The fields of the [`{name}` contract](../{name}.md) in the [protocol](../protocol.md). "
         f"This page and the\n[JSON Schema](../../conformance/schemas/{name}.json) "
-        "are generated from the spec.\n\n"
+        "are generated from the spec. Where a meaning says None, JSON has `null`.\n\n"
     )
     body = (
         f"## {title}\n\n" + "".join(map(describe, each)) for title, each in groups.items() if each
@@ -106,12 +106,12 @@ def contract_reference(contract: Contract) -> str:
 
 def catch_table() -> str:
     sys.path.insert(0, str(ROOT / "tests"))
-    runs: Any = __import__("vector_runs")
+    runs: Any = importlib.import_module("vector_runs")
     rows: list[tuple[Any, ...]] = []
     for name in contracts():
         paths = list((VECTORS / name).glob("*.json"))
         cases = [case for path in paths for case in json.loads(path.read_text())["cases"]]
-        wrong = runs.wrong_adapters(name).values()
+        wrong = runs.wrong_adapters(name)
         caught = sum(map(runs.is_caught, wrong))
         rows.append((f"`{name}`", len(paths), len(cases), len(wrong), caught))
     rows.append(("All", *(sum(row[column] for row in rows) for column in range(1, 5))))

@@ -1,9 +1,9 @@
 import doctest
 import re
-import runpy
 
 import pytest
 
+import write_docs
 from cachelaw.known import load_known
 from cachelaw_spec import contracts
 from support import ROOT
@@ -16,8 +16,7 @@ each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_contract_has_a_page_with_its_current_laws(name):
     text = (ROOT / "docs" / f"{name}.md").read_text()
     assert "<!-- generated: laws -->" in text
-    fresh = runpy.run_path(str(ROOT / "scripts" / "write_docs.py"))["page"](contracts()[name])
-    assert text == fresh, "run ./dev docs"
+    assert text == write_docs.page(contracts()[name]), "run ./dev docs"
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if ">>>" in p.read_text()], ids=lambda p: p.name)

@@ -2,20 +2,35 @@
 
 import importlib
 import json
+from dataclasses import fields
 
+from cachelaw import codec
 from cachelaw.histories import decode_history
 from cachelaw_oracle.checker import begin
 from cachelaw_spec.keys import Keyed
+from cachelaw_spec.universal import Failure
+from caches import hybrid_prefix, spoilt_prefix, toy, toy_hybrid, wrong_prefix
 from support import ROOT, subject_of
 
 VECTORS = ROOT / "conformance" / "vectors"
 
 
 def cases_in(path):
-    """Each case as it is written, and as a history."""
+    """Each case as it is written, and as a history of its operations."""
     data = json.loads(path.read_text())
     for case in data["cases"]:
-        yield case, decode_history({"contract": data["contract"], **case})
+        steps = [{"operation": step["operation"]} for step in case["steps"]]
+        yield case, decode_history({**case, "contract": data["contract"], "steps": steps})
+
+
+def differs(answer, expected):
+    given = json.loads(json.dumps(codec.encode(answer)))
+    optional = {field.name for field in fields(answer) if field.metadata.get("optional")}
+    return any(
+        given[name] != value
+        for name, value in expected.items()
+        if given[name] is not None or name not in optional
+    )
 
 
 def run_case(subject, case, history):
@@ -28,12 +43,7 @@ def run_case(subject, case, history):
         checker.observe(step.operation, answer)
         if isinstance(answer, Keyed):  # As the summary of that contract's profile says to.
             answer = Keyed(names.setdefault(answer.key, f"k{len(names) + 1}"))
-        optional = getattr(answer, "__dataclass_fields__", {})
-        differed = type(answer) is not type(step.observation) or any(
-            getattr(answer, name) != getattr(step.observation, name)
-            for name in written["observation"]
-            if getattr(answer, name) is not None or not optional[name].metadata.get("optional")
-        )
+        differed = isinstance(answer, Failure) or differs(answer, written["observation"])
     return differed, bool(checker.findings)
 
 
@@ -53,7 +63,8 @@ def is_caught(adapter):
 
 
 def wrong_adapters(contract):
+    if contract == "prefix":
+        plain = map(toy.adapter_for, wrong_prefix.WRONG)
+        return [*plain, *map(toy_hybrid.adapter_for, hybrid_prefix.WRONG), *spoilt_prefix.SPOILT]
     module = importlib.import_module(f"caches.wrong_{contract}")
-    adapter_for = getattr(module, "adapter_for", None)
-    adapter_for = adapter_for or importlib.import_module("caches.toy").adapter_for
-    return {cache: adapter_for(cache) for cache in module.WRONG}
+    return list(map(module.adapter_for, module.WRONG))
