@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import astuple, dataclass, field, replace
 from operator import add
+from typing import Any
 
 import hypothesis
 from hypothesis.stateful import run_state_machine_as_test
@@ -15,7 +16,7 @@ from cachelaw_oracle.generator import Effort, generator_for
 from cachelaw_oracle.history import Finding, Identity
 from cachelaw_oracle.machine import CacheMachine
 from cachelaw_oracle.shrink import shrink, simpler_fault
-from cachelaw_oracle.subject import Subject
+from cachelaw_oracle.subject import Driver, Subject
 from cachelaw_spec.contract import operation_name
 from cachelaw_spec.universal import Crashed, Hung
 
@@ -55,6 +56,27 @@ class _Stop(BaseException):
     """Leaves Hypothesis at once. After an Exception it would run the history again."""
 
 
+class _Escaping:
+    """Takes a driver's own error past Hypothesis, which would call one that came once flaky."""
+
+    def __init__(self, driver: Driver) -> None:
+        self._driver, self.restart = driver, driver.restart
+        self.error: Exception | None = None
+
+    def open(self, config: Any) -> None:
+        self._call(self._driver.open, config)
+
+    def step(self, operation: Any, *, hurried: bool = False) -> Any:
+        return self._call(self._driver.step, operation, hurried=hurried)
+
+    def _call(self, method: Callable[..., Any], argument: Any, **options: bool) -> Any:
+        try:
+            return method(argument, **options)
+        except Exception as error:
+            self.error = error
+            raise _Stop from None
+
+
 def search(
     subject: Subject,
     seed: int = 0,
@@ -87,8 +109,11 @@ class _Search:
         self.hurried: set[str] = set()
 
     def generate(self, seed: int) -> None:
+        driver = _Escaping(self.subject.driver)
+        subject = replace(self.subject, driver=driver)
+
         def machine() -> CacheMachine:
-            return CacheMachine(self.subject, self.conclude, self.hurried)
+            return CacheMachine(subject, self.conclude, self.hurried)
 
         with suppress(_Stop), seeded_backend(seed) as backend:
             settings = hypothesis.settings(
@@ -103,6 +128,8 @@ class _Search:
                 verbosity=hypothesis.Verbosity.quiet,
             )
             run_state_machine_as_test(machine, settings=settings)  # type: ignore[arg-type]
+        if driver.error:
+            raise driver.error
 
     def conclude(self, checkers: list[Checker]) -> None:
         main, *probes = checkers

@@ -128,7 +128,7 @@ def decode(tree: bytes, data: memoryview, device: Any = None) -> Any:
     """The value, as views of `data`. With a device, it shares no memory with `data`."""
     try:
         return _decode(msgspec.msgpack.decode(tree), data, device)
-    except (msgspec.DecodeError, ValueError, TypeError, RecursionError) as error:
+    except (msgspec.DecodeError, ValueError, TypeError, OverflowError, RecursionError) as error:
         raise DamagedError(f"a stored item cannot be decoded: {error}") from error
 
 

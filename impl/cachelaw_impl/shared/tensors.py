@@ -69,7 +69,10 @@ def raw(tensor: Any) -> memoryview:
 def view(data: memoryview, offset: int, dtype_name: str, shape: list[int]) -> Any:
     torch, dtype = _torch(), _dtype(dtype_name)
     if 0 in shape:
-        return torch.empty(shape, dtype=dtype, device="cpu")
+        try:
+            return torch.empty(shape, dtype=dtype, device="cpu")
+        except RuntimeError as error:
+            raise ValueError(error) from None
     if dtype_name in _IN_NUMPY:
         return torch.from_numpy(np.ndarray(shape, dtype_name, data, offset))
     return torch.from_numpy(np.ndarray(shape, _INTEGERS[dtype.itemsize], data, offset)).view(dtype)
