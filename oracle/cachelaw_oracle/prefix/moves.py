@@ -9,6 +9,7 @@ from cachelaw_oracle.generator import Operations, Plan, one_in, pick
 from cachelaw_oracle.history import Step
 from cachelaw_oracle.prefix import prompts
 from cachelaw_oracle.prefix.hybrid import erode, load, on_the_brink, with_connector
+from cachelaw_oracle.prefix.plans import longest_prompt
 from cachelaw_oracle.prefix.scene import Scene, drain, one_more
 from cachelaw_spec.prefix import (
     Abort,
@@ -96,6 +97,14 @@ def _crowd(scene: Scene) -> Operations:
     return scene.visit(prompts.tidy(prompt))
 
 
+def _turned_away(scene: Scene) -> Operations:
+    """A refusal takes nothing, so the hits that were owed before it still are."""
+    config, (holder, large) = scene.plan.config, map(scene.new_name, (0, 1))
+    too_much = Admit(large, Prompt((3,) * longest_prompt(config)))
+    back = scene.visit(one_more(scene.earlier(), config), 2)
+    return Admit(holder, Prompt((2,))), Commit(), too_much, Release(holder), *back
+
+
 def _together(scene: Scene) -> Operations:
     """Requests that share their blocks come in one step, and are cancelled in it."""
     same, names = one_more(scene.earlier(), scene.plan.config), map(scene.new_name, (0, 1))
@@ -136,8 +145,12 @@ def _reset(scene: Scene) -> Operations:
     if one_in(scene.draw, 2):
         return (*drain(scene.state), Reset(), *_come_back(scene))
     # A request is half done when the reset comes, and the same prompt follows it twice.
-    name, same = scene.new_name(), one_more(scene.earlier(), scene.plan.config)
-    halfway = (Admit(name, same, scene.plan.config.block_size), Commit(), Reset())
+    name, size, text = scene.new_name(), scene.plan.config.block_size, scene.earlier()
+    before: Operations = ()
+    if one_in(scene.draw, 2):  # With room, and two blocks that it has to compute.
+        before, text = drain(scene.state), Prompt(prompts.tokens(scene.draw, 2 * size))
+    same = one_more(text, scene.plan.config)
+    halfway = (*before, Admit(name, same, size), Commit(), Reset())
     return (*halfway, Advance(name), Commit(), *scene.visit(same, 1), *scene.visit(same, 2))
 
 
@@ -151,7 +164,7 @@ def moves(draw: DrawFn, plan: Plan, state: State, steps: Sequence[Step]) -> Oper
         kinds += [_interrupted] * len(plan.features & {"abort", "preempt"})
         kinds += [erode] * 3 * any(plan.config.windows) + [_together] * ("abort" in plan.features)
         kinds += [load, load, on_the_brink, on_the_brink] * ("connector" in plan.features)
-        kinds += [_reset] * ("reset" in plan.features)
+        kinds += [_reset] * ("reset" in plan.features) + [_turned_away] * (not state.under_pressure)
     if state.requests:
         kinds += [_work] * 8 + [_leave] * (2 + len(state.requests)) + [_reuse_name, _crowd]
     scene = Scene(draw, plan, state, steps)
