@@ -268,8 +268,14 @@ def crashing(_life):
 def test_the_soak_catches_a_leak_a_hang_and_a_crash(monkeypatch, work, failure):
     if work is hanging:
         monkeypatch.setattr(faults, "PATIENCE_SECONDS", 0.2)
+
+    def let_it_work():  # However late the samples are taken, there is work between them.
+        goal = sum(crew.watch()) + 200
+        faults.until(lambda: sum(crew.watch()) >= goal, "no work")
+        return True
+
     with soak.Crew([work], ["work"]) as crew, pytest.raises(AssertionError, match=failure):
-        soak.soak(crew, [soak.Fault("nothing", lambda: True)] * 4, 800, spared=[0])
+        soak.soak(crew, [soak.Fault("nothing", let_it_work)] * 4, 1, spared=[0])
 
 
 def test_a_payload_shows_any_mixture_and_any_other_key():
