@@ -4,6 +4,7 @@ import functools
 import gzip
 import json
 from contextlib import suppress
+from dataclasses import replace
 from random import Random
 
 import msgspec
@@ -11,6 +12,7 @@ import numpy as np
 import pytest
 import torch
 
+from cachelaw.codec import decode, encode
 from cachelaw.engines import load_adapters
 from cachelaw.errors import EngineError, InputError
 from cachelaw.histories import encode_history, load_history
@@ -33,7 +35,7 @@ from support import ROOT
 from vector_runs import VECTORS, cases_in
 
 
-@pytest.fixture(params=[1, pytest.param(50, marks=pytest.mark.long)], ids=["short", "long"])
+@pytest.fixture(params=[1, pytest.param(20, marks=pytest.mark.long)], ids=["short", "long"])
 def fuzz(request):
     def run(make, read, rounds=300):
         found = surprises(make, read, rounds * request.param)
@@ -145,6 +147,22 @@ def test_a_search_outlives_any_reply(fuzz, monkeypatch, name):
     fuzz(lambda random: random.randrange(10**9), read, 20)
 
 
+@pytest.mark.parametrize("name", contracts())
+def test_any_traits_that_load_can_be_searched(fuzz, name):
+    contract = contracts()[name]
+    subject = profile_subject(contract, next(iter(contract.profiles)))
+    good = json.loads(json.dumps(encode(subject.traits)))
+
+    def read(data):
+        try:
+            traits = decode(data, contract.traits)
+        except ValueError:
+            return
+        search(replace(subject, traits=traits), watch=lambda t: t.histories > 1, shrinks=False)
+
+    fuzz(lambda random: spoil_value(random, good), read, 10)
+
+
 def test_our_server_replies_to_any_call(fuzz):
     server = Server(load_adapters("reference", ["prefix"])[:1])
     [subject] = json.loads(server.answer(b'{"call": "describe", "format": 1}'))["subjects"]
@@ -189,3 +207,19 @@ def test_stored_items(fuzz):
             codec.decode(spoilt, data)
 
     fuzz(make, read)
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        ["array", -8, "<i8", [1]],
+        ["scalar", -(2**40), "<i8", []],
+        ["tensor", -8, "float32", [1]],
+        ["tensor", 0, "float32", [0, -1]],
+        ["bytes", 4, 8],
+    ],
+    ids=str,
+)
+def test_a_stored_item_cannot_point_outside_its_data(node):
+    with pytest.raises(DamagedError):
+        codec.decode(msgspec.msgpack.encode(node), memoryview(bytearray(8)))

@@ -20,6 +20,8 @@ MAX_DEPTH = 64
 MAX_VALUES = 1_000_000
 _ALIGNMENT = 64
 _PADDING = memoryview(bytes(_ALIGNMENT))
+# numpy meets some malformed dtypes with SyntaxError.
+_MALFORMED = msgspec.DecodeError, ValueError, TypeError, OverflowError, RecursionError, SyntaxError
 
 
 class TooLargeError(Exception):
@@ -128,7 +130,7 @@ def decode(tree: bytes, data: memoryview, device: Any = None) -> Any:
     """The value, as views of `data`. With a device, it shares no memory with `data`."""
     try:
         return _decode(msgspec.msgpack.decode(tree), data, device)
-    except (msgspec.DecodeError, ValueError, TypeError, OverflowError, RecursionError) as error:
+    except _MALFORMED as error:
         raise DamagedError(f"a stored item cannot be decoded: {error}") from error
 
 
@@ -136,6 +138,8 @@ def _decode(node: Any, data: memoryview, device: Any) -> Any:
     if type(node) is not list:
         return node
     match node:
+        case ["tensor" | "array" | "scalar", offset, *_] if offset < 0:
+            raise ValueError("an offset is negative")  # numpy checks only the far end.
         case ["tensor", offset, dtype, shape]:
             tensor = tensors.view(data, offset, dtype, shape)
             return tensor if device is None else tensors.deliver(tensor, device)
@@ -151,6 +155,8 @@ def _decode(node: Any, data: memoryview, device: Any) -> Any:
                 return array.copy()[()]
             return array if device is None else array.copy()
         case ["bytes" | "bytearray" as kind, offset, length]:
+            if not 0 <= offset <= offset + length <= len(data):
+                raise ValueError("bytes lie outside the item")
             return (bytes if kind == "bytes" else bytearray)(data[offset : offset + length])
         case ["str", bytes(text)]:
             return text.decode("utf-8", "surrogatepass")
