@@ -1,6 +1,7 @@
 """What the contract does not see of `cachelaw_impl.scheduler`: its order, tokens and errors."""
 
 import pytest
+import torch
 
 from cachelaw_impl.budget import Budget, SchedulerLimits
 from cachelaw_impl.prefix import MediaItem, UnknownRequestError
@@ -64,6 +65,21 @@ def test_a_name_that_is_used_again_does_not_get_the_old_sample():
     assert engine.update({"r": [8]}) == {"r": ((8,), True)}
 
 
+def test_items_keep_the_numbers_that_the_caller_gave_them():
+    engine, items = scheduler(), [MediaItem("dog", 2, 2), MediaItem("cat", 0, 2)]
+    engine.add("r", [0] * 4, 1, media=items)
+    assert engine.schedule().work[0].encode == dict(enumerate(items))
+
+
+@pytest.mark.parametrize(("stops", "sample"), [([9], torch.tensor([9])), (torch.tensor([9]), [9])])
+def test_a_stop_token_in_a_tensor_stops(stops, sample):
+    limits = SchedulerLimits(max_model_len=8, max_num_seqs=1, max_num_batched_tokens=8)
+    engine = Scheduler(Budget(limits, {}), 1, stop_tokens=stops)
+    engine.add("r", [1], 4)
+    engine.schedule()
+    assert engine.update({"r": sample}) == {"r": ((9,), True)}
+
+
 def test_what_can_never_run_is_refused():
     engine = scheduler()
     assert not engine.add("long", range(8), 1)
@@ -83,6 +99,9 @@ def test_what_can_never_run_is_refused():
         (lambda engine: engine.update({}), ValueError, "one token more"),
         (lambda engine: engine.update({"r": [1, 2]}), ValueError, "accepted drafts"),
         (lambda engine: engine.update({"r": [-1]}), ValueError, "token"),
+        (lambda engine: engine.update({"r": [1]}, {"r": [-1]}), ValueError, "token"),
+        (lambda engine: engine.update({"r": [1]}, {"r": None}), TypeError, "not iterable"),
+        (lambda _engine: scheduler(requests=0, strict=False), ValueError, "max_num_seqs"),
         (lambda _engine: scheduler().update({}), ValueError, "no plan"),
         (lambda _engine: scheduler(num_blocks=7), ValueError, "does not fit"),
         (lambda _engine: scheduler(chunked_prefill=False), ValueError, "chunked_prefill"),

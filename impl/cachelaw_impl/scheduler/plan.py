@@ -20,7 +20,7 @@ class Work:
     length: int | None
     """Set when the request starts or resumes, with an empty table: how many tokens it has."""
     encode: dict[int, MediaItem]
-    """The items to run the encoder on first, by their index in the request."""
+    """The items to run the encoder on first, by their index in the `media` given to `add`."""
     samples: bool
     """Whether `tokens` reach the request's last, so that the worker must sample."""
 

@@ -14,7 +14,8 @@ class Request:
     rank: tuple[int, int]
     """Priority, then arrival. Lower goes first."""
     salt: str | None
-    media: tuple[MediaItem, ...]
+    media: dict[int, MediaItem]
+    """By their index in the caller's list, and in the order of the prompt."""
     computed: int = 0
     """While running: the tokens that plans have covered, drafts only once they are accepted."""
     slotted: int = 0

@@ -44,12 +44,14 @@ class Scheduler:
         self._budget, self._limits = budget, budget.scheduler
         if self._limits.max_model_len > num_blocks * block_size:
             raise ValueError(f"max_model_len does not fit {num_blocks} blocks of {block_size}")
+        for name in ("max_num_seqs", "max_num_batched_tokens"):  # Lenient limits may be 0.
+            at_least(1, name, getattr(self._limits, name))
         if not self._limits.chunked_prefill:
             raise ValueError("this scheduler needs chunked_prefill")
         self._max_chunk = self._limits.max_num_batched_tokens
         if max_chunk is not None:
             self._max_chunk = at_least(1, "max_chunk", max_chunk)
-        self._stop_tokens, self._arrivals = frozenset(stop_tokens), counter()
+        self._stop_tokens, self._arrivals = frozenset(_checked(stop_tokens)), counter()
         self._requests: dict[Hashable, Request] = {}
         self._running: list[Request] = []
         self._dropped: list[Hashable] = []
@@ -74,7 +76,7 @@ class Scheduler:
         """Queue a request for up to `max_tokens` more tokens. False if it could never run."""
         if request in self._requests:
             raise ValueError(f"request {request!r} is already there")
-        prompt, items = list(map(index, tokens)), tuple(sorted(media, key=attrgetter("offset")))
+        prompt, items = list(map(index, tokens)), list(media)
         length = min(
             len(prompt) + at_least(1, "max_tokens", max_tokens), self._limits.max_model_len
         )
@@ -86,7 +88,8 @@ class Scheduler:
         # A malformed prompt must fail its sender now, and not everyone in the middle of a plan.
         PrefixCache(1, length).admit(request, prompt, salt=salt, media=items)
         rank = (index(priority), next(self._arrivals))
-        self._requests[request] = Request(request, prompt, length, rank, salt, items)
+        numbered = dict(sorted(enumerate(items), key=lambda pair: pair[1].offset))
+        self._requests[request] = Request(request, prompt, length, rank, salt, numbered)
         return True
 
     def abort(self, request: Hashable) -> None:
@@ -128,15 +131,20 @@ class Scheduler:
         """
         if not self._in_flight:
             raise ValueError("no plan is in flight")
-        for _, work in self._in_flight[0]:
-            tokens = tuple(pack_tokens(sampled.get(work.request, ()), _VOCAB_SIZE))
-            if work.samples and not (tokens and tokens[:-1] == work.drafts[: len(tokens) - 1]):
+        results = []
+        for request, work in self._in_flight[0]:
+            if not work.samples:
+                continue
+            tokens = _checked(sampled.get(request.name, ()))
+            if not tokens or tokens[:-1] != work.drafts[: len(tokens) - 1]:
                 raise ValueError(f"{work.request!r} needs its accepted drafts and one token more")
+            results.append((request, tokens, _checked((drafts or {}).get(request.name, ()))))
+        self._in_flight.popleft()
         outputs = {}
-        for request, work in self._in_flight.popleft():
-            if work.samples and self._requests.get(request.name) is request:
-                outputs[request.name] = self._append(request, sampled[request.name])
-                request.drafts = tuple((drafts or {}).get(request.name, ()))
+        for request, tokens, guesses in results:
+            if self._requests.get(request.name) is request:
+                outputs[request.name] = self._append(request, tokens)
+                request.drafts = guesses
         return outputs
 
     def _start_waiting(self) -> Iterator[tuple[Request, Work]]:
@@ -149,7 +157,7 @@ class Scheduler:
     def _start(self, request: Request) -> Work | None:
         # The hit decides which items are needed, so ask for a single token first.
         allocation = self.prefix_cache.admit(
-            request.name, request.tokens, chunk=1, salt=request.salt, media=request.media
+            request.name, request.tokens, chunk=1, salt=request.salt, media=request.media.values()
         )
         if allocation is None:
             return None
@@ -179,7 +187,7 @@ class Scheduler:
         """How far a request can get in this step, and what to encode for it. Holds those items."""
         start, encode = request.computed, dict[int, MediaItem]()
         end = min(len(request.tokens), start + self._max_chunk, start + self._tokens_left)
-        for number, item in enumerate(request.media):
+        for number, item in request.media.items():
             if item.offset >= end or item.offset + item.length <= start:
                 continue
             if not self._limits.chunked_mm_input:  # The item outranks `max_chunk`.
@@ -256,3 +264,8 @@ class Scheduler:
     def _release(self, request: Request) -> None:
         self.prefix_cache.release(request.name)
         self.encoder_cache.release_all(request.name)
+
+
+def _checked(tokens: Iterable[int]) -> tuple[int, ...]:
+    """Plain integers, since an element of a tensor is in no set of stop tokens."""
+    return tuple(pack_tokens(list(tokens), _VOCAB_SIZE))
