@@ -1,6 +1,7 @@
 """The `keys` contract, and our key function on what the contract's items cannot express."""
 
 import json
+import struct
 import subprocess
 from types import MappingProxyType
 
@@ -145,6 +146,25 @@ def test_a_picture_is_keyed_with_its_orientation(tmp_path):
     picture.save(tmp_path / "turned.png", exif=exif)
     with Image.open(tmp_path / "plain.png") as plain, Image.open(tmp_path / "turned.png") as turned:
         assert key(picture) == key(plain) != key(turned)
+
+
+def with_exif(data):
+    picture = Image.new("RGB", (2, 1))
+    picture.info["exif"] = data
+    return picture
+
+
+def test_an_orientation_in_text_which_turns_nothing_is_not_the_number():
+    number, text = (
+        with_exif(b"II*\0" + struct.pack("<IHHHI4sI", 8, 1, 0x0112, *entry, 0))
+        for entry in ((3, 1, b"\6"), (2, 2, b"6"))
+    )
+    assert key(number) != key(text)
+
+
+def test_a_picture_with_damaged_metadata_keeps_its_key():
+    picture = with_exif(b"not a TIFF header")
+    assert key(picture) == key(picture)
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ elements lie in order.
 import struct
 import sys
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,7 +36,7 @@ def media_key(media: object, *, model: str, modality: str, **settings: object) -
     `media` and `settings` (options, sample rate, frame numbers: whatever else affects the result)
     are made of arrays, tensors, PIL images, `CallerId`s, None, numbers, text and bytes, in lists,
     tuples and mappings. Anything else raises TypeError, since no encoding of it is known to be
-    complete.
+    complete. A PIL image stands for its current frame, so give an animation as a list of frames.
     """
     hasher = blake3(derive_key_context=_CONTEXT)
     _encode([model, modality, settings, media], hasher.update, -1)
@@ -129,7 +130,9 @@ def _encode_image(image: Any, write: Write) -> None:
 
 
 def _orientation(image: Any) -> object:
+    with suppress(Exception):  # Pillow may raise on the first reading only, but a key must repeat.
+        image.getexif()
     try:
-        return str(image.getexif().get(_EXIF_ORIENTATION, 1))
+        return repr(image.getexif().get(_EXIF_ORIENTATION, 1))
     except Exception:  # Pillow has no one exception for damaged metadata. The pixels still count.
         return image.info.get("exif")
