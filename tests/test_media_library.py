@@ -69,6 +69,15 @@ def test_a_shipment_is_settled_once():
     assert sender.used == 0
 
 
+def test_a_caller_may_use_a_shipment_up_before_settling_it():
+    sender, receiver = Sender(1), Receiver()
+    receiver.receive((shipment := sender.send(["a"], process)).parcel)
+    shipment.notes.pop()
+    shipment.parcel.payloads.clear()
+    sender.delivered(shipment)
+    assert [through(sender, receiver, keys) for keys in "abb"] == ["", "b", ""]
+
+
 def test_a_parcel_that_was_cancelled_after_it_arrived_is_dropped():
     sender, receiver = Sender(1), Receiver()
     receiver.receive((shipment := sender.send(["a"], process)).parcel)

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 
 from cachelaw_impl.media.parcel import Parcel, Processed
 from cachelaw_impl.policy import Lru, Policy
@@ -23,6 +23,15 @@ class Shipment:
     parcel: Parcel
     notes: list[Any]
     """For each of the parcel's keys."""
+
+
+class _Account(NamedTuple):
+    """What settling a shipment needs, kept apart since its caller may use the shipment up."""
+
+    pinned: list[int]
+    carried: dict[int, Any]
+    """The notes of each slot whose payload is in the parcel."""
+    drops: list[int]
 
 
 @dataclass(slots=True)
@@ -44,7 +53,7 @@ class Sender:
         self._entries: dict[int, _Entry] = {}
         self._current: dict[str, int] = {}
         self._drops: set[int] = set()
-        self._unsettled: set[Shipment] = set()
+        self._unsettled: dict[Shipment, _Account] = {}
         self._numbers, self._resets = count(), 0
         self._lock = threading.Lock()
 
@@ -78,26 +87,25 @@ class Sender:
                     self._pin(slots[key])
             payloads = {key: item.payload for key, item in made.items()}
             parcel = Parcel(keys, slots, payloads, sorted(self._drops))
-            self._unsettled.add(shipment := Shipment(parcel, [notes[key] for key in keys]))
+            shipment = Shipment(parcel, [notes[key] for key in keys])
+            carried = {slots[key]: notes[key] for key in made if key in slots}
+            self._unsettled[shipment] = _Account([*slots.values()], carried, [*parcel.drops])
         return shipment
 
     def delivered(self, shipment: Shipment) -> None:
         """The receiver has taken the parcel, as the first answer to its request shows."""
-        keys, slots, payloads, drops = shipment.parcel
         with self._lock:
-            self._settle(shipment)
+            pinned, carried, drops = self._settle(shipment)
             self._drops.difference_update(drops)
-            for key, notes in zip(keys, shipment.notes, strict=True):
-                if key in slots and key in payloads:
-                    entry = self._entries[slots[key]]
-                    entry.arrived, entry.notes = True, notes
-            self._unpin(slots.values())
+            for slot, notes in carried.items():
+                entry = self._entries[slot]
+                entry.arrived, entry.notes = True, notes
+            self._unpin(pinned)
 
     def cancel(self, shipment: Shipment) -> None:
         """The parcel will not arrive from now on. It does no harm if it has arrived already."""
         with self._lock:
-            self._settle(shipment)
-            self._unpin(shipment.parcel.slots.values())
+            self._unpin(self._settle(shipment).pinned)
 
     def reset(self) -> None:
         """Forget every item. Parcels on their way still resolve, and the next frees the room."""
@@ -112,10 +120,10 @@ class Sender:
         """The sizes of the items that the receiver has, or is about to get."""
         return self._policy.used
 
-    def _settle(self, shipment: Shipment) -> None:
+    def _settle(self, shipment: Shipment) -> _Account:
         if shipment not in self._unsettled:
             raise ValueError("the shipment is settled already, or is another sender's")
-        self._unsettled.remove(shipment)
+        return self._unsettled.pop(shipment)
 
     def _admit(self, key: str, size: int) -> bool:
         if key not in self._current:  # Another thread may have made its entry meanwhile.
