@@ -66,3 +66,11 @@ def test_an_invalid_modality_is_refused_by_name():
         Budget(limits(), {"image": 1})
     with pytest.raises(ValueError, match="placeholder of image"):
         Budget(limits(), {"image": 1}, dummy_input=lambda _: {"image": [Placeholder(2, [True])]})
+
+
+def test_what_would_be_miscounted_is_refused():
+    column = Placeholder(2, np.zeros((2, 1), bool))
+    with pytest.raises(ValueError, match="a row of 2 booleans"):
+        Budget(limits(), {"image": 1}, dummy_input=lambda _: {"image": [column]})
+    with pytest.raises(TypeError, match="accepts_embeddings"):
+        Budget(limits(), {"image": 0}, {"image": 9}, accepts_embeddings="image_embeds")

@@ -53,6 +53,8 @@ class Budget:
         processor_cache: Clearable | None = None,
     ) -> None:
         self.scheduler, self._processor_cache = scheduler, processor_cache
+        if isinstance(accepts_embeddings, str):
+            raise TypeError(f"accepts_embeddings must be a list, not {accepts_embeddings!r}")
         limits = {name: at_least(0, f"the limit of {name}", n) for name, n in limits.items()}
         active = sorted(name for name in limits if limits[name] or name in accepts_embeddings)
         if tokens_per_item is None:
@@ -135,6 +137,7 @@ def _embeds(name: str, placeholder: Placeholder) -> int:
     length = at_least(0, f"the length of a placeholder of {name}", placeholder.length)
     if (mask := placeholder.is_embed) is None:
         return length
-    if len(mask) != length:
-        raise ValueError(f"a placeholder of {name} has length {length}, but is_embed {len(mask)}")
-    return sum(map(bool, mask.tolist() if hasattr(mask, "tolist") else mask))
+    flags = mask.tolist() if hasattr(mask, "tolist") else mask
+    if len(flags) != length or any(flag not in (False, True) for flag in flags):
+        raise ValueError(f"is_embed of a placeholder of {name} must be a row of {length} booleans")
+    return sum(map(bool, flags))
