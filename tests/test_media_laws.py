@@ -26,6 +26,8 @@ from cachelaw_spec.media import (
 from caches.wrong_media import (
     WRONG,
     EvictsItsOwnHit,
+    ForgetsOneSenderForAnother,
+    KeepsACopyForEachSender,
     Mirror,
     SenderHitKeepsItsPlace,
     Slots,
@@ -50,11 +52,20 @@ def test_every_law_has_a_wrong_pair():
     assert caught == {law.name for law in CONTRACT.laws}
 
 
-@pytest.mark.parametrize("cache", [Mirror, Slots])
+@pytest.mark.parametrize("cache", [Mirror, Slots, KeepsACopyForEachSender])
 def test_a_right_pair_is_not_flagged(cache):
     tally = search(subject_of(adapter_for(cache)), effort="quick")
     assert tally.steps
     assert tally.findings == {}
+
+
+@pytest.mark.parametrize(("capacity", "owed"), [(1, False), (2, True)])
+def test_another_senders_copy_may_displace_an_item(capacity, owed):
+    sends = Send("r1", ("a",)), Send("r2", ("a",), sender=1), Send("r3", ("a",))
+    steps = [step for send in sends for step in whole(send)]
+    assert not run(adapter_for(KeepsACopyForEachSender), Config(capacity), *steps).findings
+    forgets = run(adapter_for(ForgetsOneSenderForAnother), Config(capacity), *steps)
+    assert bool(forgets.findings) == owed
 
 
 def test_one_exception_is_two_findings_if_only_one_request_fits():

@@ -225,6 +225,33 @@ class Slots:
         return Outcome(stored=frozenset(map(key_of, self.slots.values())), **seen)
 
 
+class KeepsACopyForEachSender(Slots):
+    """Right too: the senders share the room, and none reads what another has stored."""
+
+    traits = Traits(senders=2, notes=True)
+
+    def __init__(self, config):
+        super().__init__(config)
+        self.indexes = {}
+
+    def send(self, operation):
+        known = self.indexes.get(operation.sender, {})
+        self.index = {key: slot for key, slot in known.items() if slot in self.slots}
+        outcome = super().send(operation)
+        self.indexes[operation.sender] = self.index
+        return outcome
+
+    def reset(self, operation):
+        self.indexes, self.slots = {}, {}
+        return super().reset(operation)
+
+
+class ForgetsOneSenderForAnother(KeepsACopyForEachSender):
+    def send(self, operation):
+        self.indexes = {operation.sender: self.indexes.get(operation.sender, {})}
+        return super().send(operation)
+
+
 class LetsGoAtTheFirstRead(Slots):
     def run(self, operation):
         self.holds.pop(operation.request, None)
@@ -297,6 +324,7 @@ WRONG = {
     HoldsARejectedRequest: ("media.idle-cache-admits", "not stored, after a rejection"),
     HoldsAnAbortedRequest: ("media.idle-cache-admits", "not stored, after an abort"),
     SendersDoNotShare: ("media.repeat-is-reused", "processed again"),
+    ForgetsOneSenderForAnother: ("media.repeat-is-reused", "processed again"),
     AlwaysCarries: ("media.repeat-is-reused", "carried again"),
     SendsByModality: ("media.orderly-request-resolves", "missed, after mixed modalities"),
     LearnsNothingFromAMiss: ("media.retry-succeeds", "missed again"),

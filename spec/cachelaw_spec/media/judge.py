@@ -42,7 +42,7 @@ def _show(words: Sequence[str] | frozenset[str]) -> str:
 
 def _check_memory(state: State, outcome: Outcome) -> Evidence:
     config = state.config
-    if not config.fits(state.seen):
+    if not config.fits(key for _, key in state.seen):
         yield laws.MEMORY_IS_BOUNDED
     if not config.fits(outcome.stored):
         observed = f"{_show(outcome.stored)}, which take {sum(map(config.size, outcome.stored))}"

@@ -51,8 +51,10 @@ def _sent(state: State, send: Send, outcome: Outcome) -> State:
         omits=not outcome.carried.issuperset(send.items),
         is_retry=state.failed == (send.sender, send.items),
     )
-    seen = state.seen.union(send.items)
-    roomy = state.roomy and state.config.fits(seen)
+    owner = 0 if state.traits.shares else send.sender
+    seen = state.seen | {(owner, key) for key in send.items}
+    used = sum(state.config.size(key) for _, key in seen)
+    roomy = state.roomy and used <= state.config.capacity
     return replace(
         state,
         requests=state.requests.updated({send.request: request}),

@@ -30,8 +30,9 @@ class State:
     generation: int = 0
     strains: frozenset[str] = frozenset()
     """What the caller has put the cache through since it was last reset while idle."""
-    seen: frozenset[str] = frozenset()
-    """The items that have been sent since the last reset."""
+    seen: frozenset[tuple[int, str]] = frozenset()
+    """The copies that may have been stored since the last reset, as sender and item. Senders
+    that share count as sender 0."""
     roomy: bool = True
     """Nothing since that reset can have displaced an item."""
     owed: frozenset[tuple[int, str]] = frozenset()
