@@ -20,7 +20,7 @@ from cachelaw_spec.encoder import (
     Reset,
     Rollback,
 )
-from caches.wrong_encoder import WRONG, NewestFirst, Plain, adapter_for
+from caches.wrong_encoder import WRONG, NewestFirst, Plain, SharesNothing, adapter_for
 from support import hunt, subject_of
 
 STATES = {"encoder-shared": 474, "encoder-decoder": 468, "encoder-shared-large": 10_727}
@@ -40,6 +40,14 @@ def test_every_law_has_a_wrong_cache():
 def test_another_order_of_eviction_is_not_flagged():
     tally = search(subject_of(replace(adapter_for(NewestFirst), profile=None)), effort="quick")
     assert tally.exercised["encoder.no-needless-eviction"]
+    assert tally.findings == {}
+
+
+def test_a_cache_that_shares_nothing_meets_every_safety_law_that_binds_it():
+    subject = subject_of(adapter_for(SharesNothing))
+    tally = search(subject, effort="quick")
+    binding = [law for law in CONTRACT.laws if law.level == "safety" and subject.supports(law)]
+    assert [law.name for law in binding if not tally.exercised[law.name]] == []
     assert tally.findings == {}
 
 

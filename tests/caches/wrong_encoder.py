@@ -111,6 +111,37 @@ class NewestFirst(Plain):
         return super().victims()[::-1]
 
 
+class SharesNothing(Plain):
+    """Right too: each position has its own output, which goes when the position is released."""
+
+    traits = Traits(reuses=False, rolls_back=True, resets=True, reports_space=True)
+    profile = None
+
+    def lookup(self, op):
+        return self.answer(Found, hit=False)
+
+    def allocate(self, op):
+        self.holds[op.request, op.position] = self.item(op).key
+        self.new.add((op.request, op.position))
+        return self.answer()
+
+    def rollback(self, op):
+        places = {place for place in self.new if place[0] == op.request}
+        self.new -= places
+        self.drop(places)
+        return self.answer(Undone, undone=True)
+
+    def free(self):
+        return self.capacity - sum(self.requests[name][at].size for name, at in self.holds)
+
+    def drop(self, places):
+        self.freed |= {self.holds.pop(place) for place in places if place in self.holds}
+        return self.answer()
+
+    def to_report(self):
+        return self.freed - {*self.holds.values()}
+
+
 class KeepsWhatItRollsBack(Plain):
     def undo(self, key):
         pass

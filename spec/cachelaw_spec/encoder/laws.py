@@ -14,7 +14,7 @@ KEY_HAS_ONE_SIZE = Law(
     "safety",
     "A lookup never hits an entry of another size.",
     premise="a lookup of a key that is cached with another size",
-    needs="checks_sizes",
+    needs="reuses_and_checks_sizes",
 )
 HELD_IS_KEPT = Law(
     "encoder.held-is-kept",
@@ -66,7 +66,7 @@ ROLLBACK_SPARES_OTHERS = Law(
     "safety",
     "A rollback is refused if another request holds one of its entries.",
     premise="such a rollback",
-    needs="rolls_back",
+    needs="reuses_and_rolls_back",
 )
 CACHED_IS_FOUND = Law(
     "encoder.cached-is-found",

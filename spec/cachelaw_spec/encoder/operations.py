@@ -35,6 +35,14 @@ class Traits:
     resets: bool = trait(False, "It has `reset`.")
     reports_space: bool = trait(False, "Every answer has `free_embeds`.")
 
+    @property
+    def reuses_and_checks_sizes(self) -> bool:
+        return self.reuses and self.checks_sizes
+
+    @property
+    def reuses_and_rolls_back(self) -> bool:
+        return self.reuses and self.rolls_back
+
 
 @dataclass(frozen=True)
 class Item:
