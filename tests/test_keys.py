@@ -219,3 +219,4 @@ def test_the_findings_show_without_cachelaw(engine, release, wrong):
     command = [*program(engine, release, "python"), ROOT / f"examples/findings/{engine}_keys.py"]
     output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     assert output.count("WRONG") == wrong
+    assert release != "0.35.0" or output.count("NOTE") == 2

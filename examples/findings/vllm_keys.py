@@ -16,10 +16,12 @@ RED, BLUE = (Image.new("RGB", (8, 6), colour) for colour in ("red", "blue"))
 TONE = np.sin(np.arange(1600, dtype=np.float32)) / 10
 
 
-def key(media, options, uuid=None):
+def key(media, options, uuid=None, decoding=None):
     modality = "audio" if media is TONE else "image"
     items = MultiModalDataParser().parse_mm_data({modality: [media]})
     inputs = ProcessorInputs([], items, uuid and {modality: [uuid]}, options)
+    if decoding:
+        inputs.media_io_kwargs = {modality: decoding}
     return inputs.get_mm_hashes("model", "blake3")[modality][0]
 
 
@@ -54,3 +56,8 @@ compare(
     (RED, {"crop_size.height": 1, "crop_size.width": 1}),
 )
 compare("a caller's uuid that is another image's digest", (RED, {}), (BLUE, {}), key(RED, {}))
+
+# Neither of these changes a result here. The first costs a hit.
+one, other = (key(RED, {}, decoding=each) for each in ({"a": 1, "b": 2}, {"b": 2, "a": 1}))
+print(f"{'ok' if one == other else 'NOTE':5} the decoder's options in another order")
+print(f"{'NOTE' if key(RED, {'a': 0}) == key(RED, {'a': 0.0}) else 'ok':5} 0 and 0.0")

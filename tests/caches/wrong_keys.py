@@ -131,6 +131,17 @@ class JoinsFrameNumbers(Plain):
         return "".join(map(str, frames))
 
 
+class KeepsTheSpanOfFrames(Plain):
+    def frames(self, frames):
+        return frames[:1], frames[-1:], len(frames)
+
+
+class ReadsTheOuterFrames(Plain):
+    def raw(self, item):
+        is_clip = item.modality == "video" and len(item.shape) == 4
+        return as_media(item)[[0, -1]].tobytes() if is_clip else super().raw(item)
+
+
 class CutsIdsShort(Plain):
     def name(self, name):
         return name[-4:]
@@ -177,6 +188,8 @@ WRONG = {
     SpellsValues: (APART, "differs in types of options"),
     RoundsFloats: (APART, "differs in values of options"),
     JoinsFrameNumbers: (APART, "differs in frames"),
+    KeepsTheSpanOfFrames: (APART, "differs in frames"),
+    ReadsTheOuterFrames: (APART, "differs in data"),
     CutsIdsShort: (APART, "differs in id"),
     TrustsIdsAsKeys: ("keys.ids-stay-apart", None),
     CountsItsCalls: ("keys.key-repeats", None),

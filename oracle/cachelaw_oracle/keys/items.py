@@ -18,18 +18,20 @@ BYTES = (0, 0, 1, 60, 255, 255)
 MODES: tuple[Mode, ...] = ("P", *get_args(Mode))  # A palette gives most to get wrong.
 PALETTES = ((255, 0, 0, 0, 0, 255), (0, 0, 255, 255, 0, 0), (255, 0, 0, 0, 255, 0))
 RATES = (8000, 16000, 16001)
-FRAMES = ((0, 1), (1, 0), (0, 2), (1, 12), (11, 2))
+FRAMES = ((0, 1, 20), (1, 0, 20), (0, 2, 20), (0, 1, 21), (1, 12, 20), (11, 2, 20))
+"""A clip has three, so that twins can differ in the middle one alone."""
 
 
 def fresh(draw: DrawFn, plan: Plan, traits: Traits) -> Item:
     """Mostly tiny. A large one shows a key that reads only some of the content."""
     has = plan.features.__contains__
-    modality = pick(draw, traits.modalities)
+    pictures = ["image"] * (has("mode") and "image" in traits.modalities)
+    modality = pick(draw, [*traits.modalities, *pictures])
     height, width = pick(draw, ((1, 1), (1, 2), (2, 3), (2, 2), (2, 3), (40, 50)))
-    shapes = {"image": (height, width, 3), "audio": (height * width,), "video": (2, 1, width, 3)}
+    shapes = {"image": (height, width, 3), "audio": (height * width,), "video": (3, 1, width, 3)}
     item = Item(shapes[modality], modality=modality, dtype=pick(draw, traits.dtypes))
     if modality == "image" and has("mode"):
-        mode = pick(draw, MODES)
+        mode = "P" if has("transparent") and one_in(draw, 3) else pick(draw, MODES)
         item = Item((height, width, *CHANNELS[mode]), mode=mode, palette=_palette(draw, mode))
     size = len(content_bytes(item))
     count = min(size, 6)
@@ -68,7 +70,8 @@ def twin(draw: DrawFn, plan: Plan, traits: Traits, item: Item) -> Item:
     parts = [part for part in sorted(plan.features & _TWINS.keys()) if applies.get(part, True)]
     if item.id is not None:
         parts = ["id", *(part for part in parts if part in ("options", "decoding"))]
-    part = pick(draw, [*parts, *(["options"] * parts.count("options"))])
+    # Options can differ in many ways, and few items have the parts of a picture at all.
+    part = pick(draw, [*parts, *(p for p in parts if p in ("options", "mode", "transparent"))])
     return _renamed(draw, item) if part == "id" else _TWINS[part](draw, traits, item)
 
 
@@ -83,8 +86,9 @@ def _other_data(draw: DrawFn, item: Item) -> Item:
 
 
 def _other_content(draw: DrawFn, traits: Traits, item: Item) -> Item:
-    change = pick(draw, ("data", "move", "reshape", "retype", "transpose", "modality"))
     room = len(content_bytes(item)) - len(item.data)
+    deep = ("data", "move") * 3 * (room > 1000)
+    change = pick(draw, ("data", "move", "reshape", "retype", "transpose", "modality", *deep))
     if change == "move":
         return replace(item, offset=pick(draw, (room, room // 2, room // 3, min(room, 1))))
     if change == "reshape":

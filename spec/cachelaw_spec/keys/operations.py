@@ -36,6 +36,10 @@ class Traits:
         tuple(name for name in WIDTHS if name != "bfloat16"), "The types of an array's elements."
     )
 
+    def __post_init__(self) -> None:
+        if not (self.modalities and self.dtypes and {"content", "id"} & set(self.takes)):
+            raise ValueError("it needs a modality and a dtype, and must take `content` or `id`")
+
     @property
     def takes_content(self) -> bool:
         return "content" in self.takes

@@ -99,6 +99,10 @@ class Traits:
         duty="put items of one modality only in each request",
     )
 
+    def __post_init__(self) -> None:
+        if not (1 <= self.senders <= 64 and 1 <= self.receivers <= 64):
+            raise ValueError("senders and receivers are each from 1 to 64")
+
     @property
     def never_misses(self) -> bool:
         return self.omits and not self.retries
