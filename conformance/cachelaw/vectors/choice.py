@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import MISSING, fields, replace
 from typing import Any
 
-from cachelaw.vectors.situations import Situation, situations_of
+from cachelaw.vectors.situations import Situation, add_rivals, situations_of
 from cachelaw_oracle import History, Step, Subject, search
 from cachelaw_spec import Contract, Profile
 
@@ -29,6 +29,8 @@ def choose(contract: Contract, name: str, room: int) -> list[History]:
     for pool, (_, share) in zip(pools, rounds, strict=True):
         left += round(room * share)
         candidates = [(each, situations_of(contract, profile, each)) for each in pool]
+        for candidate in candidates if pool is pools[0] else ():
+            add_rivals(contract, *candidate)
         while candidates:
             worth, length, index = max(
                 (*_best_beginning(steps[:left], seen), index)

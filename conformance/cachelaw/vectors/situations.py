@@ -5,6 +5,7 @@ from dataclasses import MISSING, fields, is_dataclass, replace
 from typing import Any, NamedTuple
 
 from cachelaw_oracle import History, Step
+from cachelaw_oracle.checker import Checker
 from cachelaw_spec import Contract, Profile
 
 Values = dict[str, tuple[Any, ...]]
@@ -41,6 +42,18 @@ def situations_of(contract: Contract, profile: Profile, history: History) -> lis
         result.append(found)
         earlier.append((step, values))
     return result
+
+
+def add_rivals(contract: Contract, history: History, situations: list[set[Situation]]) -> None:
+    """Mark the step at which each other profile first answers otherwise."""
+    for name, rival in contract.profiles.items():
+        checker = Checker(contract, rival.traits, rival, history.config)
+        for step, found in zip(history.steps, situations, strict=False):
+            if checker.objection(step.operation):
+                break
+            if checker.observe(step.operation, step.observation):
+                found.add(Situation(40, ("unlike", name)))
+                break
 
 
 def _echoes(values: Values, earlier: list[tuple[Step, Values]]) -> Iterator[tuple[Any, ...]]:
