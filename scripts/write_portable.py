@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 from typing import Any, get_args
 
-from cachelaw.vectors import vector_file
+from cachelaw.vectors import CASES, chosen_anew, vector_file
 from cachelaw.wire import messages
 from cachelaw.wire.schema import Schema, contract_definitions, definitions, name_in, schema_for
 from cachelaw_spec import Contract, contracts
@@ -16,7 +16,6 @@ from cachelaw_spec.contract import operation_name
 from write_docs import DOCS, table
 
 ROOT = DOCS.parent
-VECTORS = ROOT / "conformance" / "vectors"
 
 
 def type_in_words(schema: Schema) -> str:
@@ -109,7 +108,7 @@ def catch_table() -> str:
     runs: Any = importlib.import_module("vector_runs")
     rows: list[tuple[Any, ...]] = []
     for name in contracts():
-        paths = list((VECTORS / name).glob("*.json"))
+        paths = list((CASES / name).glob("*.json"))
         cases = [case for path in paths for case in json.loads(path.read_text())["cases"]]
         wrong = runs.wrong_adapters(name)
         caught = sum(map(runs.is_caught, wrong))
@@ -146,9 +145,10 @@ def main(names: list[str]) -> None:
         write(path, text)
     for name in names or contracts():
         contract = contracts()[name]
-        shutil.rmtree(VECTORS / name, ignore_errors=True)
+        shutil.rmtree(CASES / name, ignore_errors=True)
         for profile in contract.profiles:
-            write(VECTORS / name / f"{profile}.json", vector_file(contract, profile))
+            text = vector_file(contract, profile, chosen_anew(contract, profile))
+            write(CASES / name / f"{profile}.json", text)
     write(DOCS / "vectors.md", filled("vectors.md", "caught", catch_table()))
 
 

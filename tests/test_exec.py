@@ -10,6 +10,7 @@ import sys
 import pytest
 
 from cachelaw.errors import EngineError
+from cachelaw.vectors import CASES
 from cachelaw.wire.client import connect
 from cachelaw.wire.program import Program
 from cachelaw_spec import contracts
@@ -53,7 +54,7 @@ def test_its_seeded_fault_is_found_and_replays(built, tmp_path):
 
 
 def test_the_example_runs_the_vectors_without_python(built):
-    vectors = ROOT / "conformance" / "vectors" / "prefix" / "vllm-0.35.json"
+    vectors = CASES / "prefix" / "vllm-0.35.json"
     right, wrong = (
         subprocess.run([built / name, vectors], capture_output=True, text=True)
         for name in ("right", "wrong")
@@ -63,6 +64,7 @@ def test_the_example_runs_the_vectors_without_python(built):
     assert "wrong answer" in wrong.stdout
 
 
+@pytest.mark.thorough
 def test_every_contract_runs_over_standard_streams_as_it_does_in_python(tmp_path):
     served = shlex.join([sys.executable, "-m", "cachelaw", "serve"])
     done = check("--exec", served, "--contract", "prefix", cwd=tmp_path, histories=3)

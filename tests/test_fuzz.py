@@ -23,6 +23,7 @@ from cachelaw.simulation.columns import Columns
 from cachelaw.simulation.key_traces import read_keys
 from cachelaw.simulation.lines import open_trace
 from cachelaw.simulation.prompts import read_prompts
+from cachelaw.vectors import shipped
 from cachelaw.wire.client import connect
 from cachelaw.wire.server import Server
 from cachelaw_impl.shared import DamagedError, codec
@@ -32,7 +33,6 @@ from cachelaw_oracle.subject import profile_subject
 from cachelaw_spec import contracts
 from fuzzing import spoil_bytes, spoil_value, surprises
 from support import ROOT
-from vector_runs import VECTORS, cases_in
 
 
 @pytest.fixture(params=[1, pytest.param(20, marks=pytest.mark.long)], ids=["short", "long"])
@@ -50,7 +50,7 @@ def good_histories(name):
     contract, found = contracts()[name], []
     for profile_name in contract.profiles:
         subject = profile_subject(contract, profile_name)
-        for _, history in cases_in(VECTORS / name / f"{profile_name}.json"):
+        for history in shipped(contract, profile_name):
             checker = perform(subject, begin(subject, history.config), history.operations)
             found.append(encode_history(checker.history, profile_name))
     return found
@@ -129,6 +129,7 @@ def spoil_line(random, line):
 
 
 @pytest.mark.parametrize("name", contracts())
+@pytest.mark.thorough
 def test_a_search_outlives_any_reply(fuzz, monkeypatch, name):
     adapters, answer = tuple(load_adapters("reference", [name])), Server.answer
 
@@ -148,6 +149,7 @@ def test_a_search_outlives_any_reply(fuzz, monkeypatch, name):
 
 
 @pytest.mark.parametrize("name", contracts())
+@pytest.mark.thorough
 def test_any_traits_that_load_can_be_searched(fuzz, name):
     contract = contracts()[name]
     subject = profile_subject(contract, next(iter(contract.profiles)))

@@ -2,8 +2,6 @@
 
 import json
 import re
-import subprocess
-import sys
 from dataclasses import replace
 
 import pytest
@@ -91,11 +89,9 @@ def test_our_server_answers_a_bad_call_with_an_error(line):
     )
 
 
-def test_vectors_are_the_same_in_any_process_and_a_change_is_noticed(tmp_path, monkeypatch):
-    monkeypatch.setattr("cachelaw.vectors.MAX_STEPS", 40)
-    script = "from cachelaw import cli, vectors; vectors.MAX_STEPS = 40; cli.main()"
+def test_a_change_in_a_vector_is_noticed(tmp_path):
     command = ["vectors", "out", "--contract", "keys"]
-    subprocess.run([sys.executable, "-c", script, *command], cwd=tmp_path, check=True)
+    assert cachelaw(*command, cwd=tmp_path).returncode == 0
     assert cachelaw(*command, "--check", cwd=tmp_path).returncode == 0
     path = tmp_path / "out" / "keys" / "numbered.json"
     path.write_text(path.read_text().replace('"k2"', '"k1"', 1))

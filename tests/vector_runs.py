@@ -5,22 +5,18 @@ import json
 from dataclasses import fields
 
 from cachelaw import codec
-from cachelaw.histories import decode_history
+from cachelaw.vectors import CASES, shipped
 from cachelaw_oracle.checker import begin
 from cachelaw_spec.keys import Keyed
 from cachelaw_spec.universal import Failure
 from caches import hybrid_prefix, spoilt_prefix, toy, toy_hybrid, wrong_prefix
-from support import ROOT, subject_of
-
-VECTORS = ROOT / "conformance" / "vectors"
+from support import subject_of
 
 
-def cases_in(path):
+def cases_of(contract, profile):
     """Each case as it is written, and as a history of its operations."""
-    data = json.loads(path.read_text())
-    for case in data["cases"]:
-        steps = [{"operation": step["operation"]} for step in case["steps"]]
-        yield case, decode_history({**case, "contract": data["contract"], "steps": steps})
+    written = json.loads((CASES / contract.name / f"{profile}.json").read_text())["cases"]
+    return zip(written, shipped(contract, profile), strict=True)
 
 
 def differs(answer, expected):
@@ -50,12 +46,12 @@ def run_case(subject, case, history):
 def is_caught(adapter):
     """A different answer counts only if it is wrong, and not just another cache's free choice."""
     subject = subject_of(adapter)
-    paths = sorted((VECTORS / adapter.contract).glob(f"{adapter.profile or '*'}.json"))
+    profiles = [adapter.profile] if adapter.profile else subject.contract.profiles
     try:
         return any(
             all(run_case(subject, case, history))
-            for path in paths
-            for case, history in cases_in(path)
+            for profile in profiles
+            for case, history in cases_of(subject.contract, profile)
             if all(getattr(adapter.traits, need) for need in case["needs"])
         )
     finally:

@@ -2,7 +2,7 @@
  *
  *     cc -o prefix-cache json.c cache.c main.c      (add -DSEEDED_FAULT for a wrong one)
  *     cachelaw check --exec ./prefix-cache
- *     ./prefix-cache ../../conformance/vectors/prefix/vllm-0.35.json      (needs no Python)
+ *     ./prefix-cache cachelaw-vectors/prefix/vllm-0.35.json      (needs no Python)
  */
 #include <stdio.h>
 #include <stdlib.h>

@@ -8,7 +8,7 @@ import click
 from cachelaw import terminal
 from cachelaw.errors import InputError
 from cachelaw.files import check_writable, read_text, write_text
-from cachelaw.vectors import vector_file
+from cachelaw.vectors import shipped, vector_file
 from cachelaw_spec import contracts
 
 
@@ -33,11 +33,12 @@ def vectors(folder: Path, wanted: tuple[str, ...], check: bool) -> None:
     for contract in (each for name, each in contracts().items() if not wanted or name in wanted):
         paths = {name: folder / contract.name / f"{name}.json" for name in contract.profiles}
         for name, path in paths.items():
+            text = vector_file(contract, name, shipped(contract, name))
             if not check:
                 check_writable(path)
-                write_text(path, vector_file(contract, name))
+                write_text(path, text)
                 terminal.say(f"wrote {path}")
-            elif not path.exists() or read_text(path) != vector_file(contract, name):
+            elif not path.exists() or read_text(path) != text:
                 stale += 1
                 terminal.say(f"{path} is {'stale' if path.exists() else 'missing'}", "red")
         for path in sorted({*(folder / contract.name).glob("*.json")} - {*paths.values()}):

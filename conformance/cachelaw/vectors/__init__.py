@@ -3,10 +3,12 @@
 import json
 from contextlib import suppress
 from dataclasses import MISSING, fields, is_dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from cachelaw import codec
-from cachelaw.files import FORMAT
+from cachelaw.files import FORMAT, read_json
+from cachelaw.histories import decode_history
 from cachelaw.vectors.choice import choose
 from cachelaw_oracle import History, Step
 from cachelaw_oracle.checker import Checker
@@ -15,17 +17,31 @@ from cachelaw_spec import Contract, Profile
 from cachelaw_spec.contract import operation_name
 from cachelaw_spec.universal import universal_laws
 
+CASES = Path(__file__).parent / "cases"
 MIN_STEPS, MAX_STEPS = 150, 600
 """In one file. A contract that needs a longer search gets more, which its profiles share."""
 
 
-def vector_file(contract: Contract, name: str) -> str:
-    """The cases of one profile, a step to a line."""
-    profile = contract.profiles[name]
+def chosen_anew(contract: Contract, name: str) -> list[History]:
+    """It takes some seconds, and another release of Hypothesis may choose others."""
     generator = generator_for(contract)
     steps_in_all = max(600, generator.standard_histories * generator.moves_per_history // 12)
-    room = min(MAX_STEPS, max(MIN_STEPS, steps_in_all // max(2, len(contract.profiles))))
-    chosen = sorted(choose(contract, name, room), key=lambda history: len(history.steps))
+    room = min(MAX_STEPS, max(MIN_STEPS, steps_in_all // max(2, len(contract.profiles) // 3)))
+    return sorted(choose(contract, name, room), key=lambda history: len(history.steps))
+
+
+def shipped(contract: Contract, name: str) -> list[History]:
+    """The operations that were chosen for this release, without their answers."""
+    histories = []
+    for case in read_json(CASES / contract.name / f"{name}.json")["cases"]:
+        steps = [{"operation": step["operation"]} for step in case["steps"]]
+        histories.append(decode_history({**case, "contract": contract.name, "steps": steps}))
+    return histories
+
+
+def vector_file(contract: Contract, name: str, chosen: list[History]) -> str:
+    """These cases with the answers of one profile, a step to a line."""
+    profile = contract.profiles[name]
     head = {
         "format": FORMAT,
         "contract": contract.name,
@@ -35,13 +51,13 @@ def vector_file(contract: Contract, name: str) -> str:
     }
     cases = []
     for number, history in enumerate(chosen, 1):
-        case = describe_case(contract, profile, history)
+        case = _describe_case(contract, profile, history)
         steps = ",\n".join(f"  {_dump(step)}" for step in case.pop("steps"))
         cases.append(f'{_dump({"name": f"{name}-{number}", **case})[:-1]},"steps":[\n{steps}]}}')
     return f'{_dump(head)[:-1]},"cases":[\n' + ",\n".join(cases) + "]}\n"
 
 
-def describe_case(contract: Contract, profile: Profile, history: History) -> dict[str, Any]:
+def _describe_case(contract: Contract, profile: Profile, history: History) -> dict[str, Any]:
     """A case as the spec now has it, given only its configuration and operations."""
     checker = Checker(contract, profile.traits, None, history.config)
     state = profile.start(history.config)
