@@ -1,6 +1,5 @@
 """The command line in the test's own process, which is cheaper. Engines still get theirs."""
 
-import json
 import sys
 from contextlib import chdir
 from types import SimpleNamespace
@@ -10,6 +9,7 @@ from click.testing import CliRunner
 
 from cachelaw.cli import main
 from cachelaw_oracle.generator import Generator
+from support import with_report
 
 
 def cachelaw(*arguments, cwd):
@@ -34,12 +34,4 @@ def check(*arguments, cwd, histories=None):
     count = (lambda *_: histories) if histories else Generator.histories
     with patch.object(Generator, "histories", count):
         done = cachelaw("check", "--effort", "quick", "--json", "report.json", *arguments, cwd=cwd)
-    if (cwd / "report.json").exists():
-        done.report = json.loads((cwd / "report.json").read_text())
-        done.results = {result["law"]: result for result in done.report["results"]}
-        done.findings = {
-            (result["law"], finding["cause"]): finding
-            for result in done.report["results"]
-            for finding in result["findings"]
-        }
-    return done
+    return with_report(done, cwd)

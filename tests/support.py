@@ -15,6 +15,11 @@ from cachelaw_spec.universal import Raised
 ROOT = Path(__file__).resolve().parent.parent
 
 
+def quick_if(condition, *values, **options):
+    """A case of a test, which the quick run takes on this condition, and CI in any case."""
+    return pytest.param(*values, marks=[] if condition else [pytest.mark.thorough], **options)
+
+
 class DirectDriver:
     """Calls an adapter with no wire in between."""
 
@@ -69,7 +74,10 @@ def unruly(name):
 def check(*arguments, cwd, **options):
     """A quick `cachelaw check`, with its JSON report as `.report` and `.results` by law."""
     command = ("check", "--effort", "quick", "--json", "report.json", *arguments)
-    done = cachelaw(*command, cwd=cwd, **options)
+    return with_report(cachelaw(*command, cwd=cwd, **options), cwd)
+
+
+def with_report(done, cwd):
     if (cwd / "report.json").exists():
         done.report = json.loads((cwd / "report.json").read_text())
         done.results = {result["law"]: result for result in done.report["results"]}

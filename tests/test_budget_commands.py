@@ -83,6 +83,7 @@ def statuses(path):
     return {t["theorem"]: {name: c["status"] for name, c in t["claims"].items()} for t in theorems}
 
 
+@pytest.mark.thorough
 def test_verify_proves_the_laws_and_refutes_the_myths(tmp_path):
     done = run(
         "verify --scope one-modality --scope myths-of-one --scope myths-of-two --json",

@@ -66,6 +66,7 @@ def test_two_faults_are_two_short_findings_with_a_command_that_replays(tmp_path)
     assert f"FAIL {law}: differs in lora" in replayed.stdout
 
 
+@pytest.mark.thorough
 def test_an_alias_is_reported_beside_the_faults_of_its_two_parts():
     class ThreeFaults(LoraKeyedByName):
         """Ignores salts, unless one can pass for an adapter's name."""
@@ -90,6 +91,7 @@ def test_a_closed_pipe_changes_neither_the_report_nor_the_status(tmp_path):
     assert (run.returncode, (tmp_path / "r.json").exists()) == (0, True)
 
 
+@pytest.mark.thorough
 def test_a_seed_repeats_a_run_in_a_child_or_in_process(tmp_path, monkeypatch):
     def report(*flags):
         monkeypatch.setenv("PYTHONHASHSEED", str(len(flags)))
@@ -99,6 +101,7 @@ def test_a_seed_repeats_a_run_in_a_child_or_in_process(tmp_path, monkeypatch):
     assert report("1") == report("1", "--in-process") != report("2")
 
 
+@pytest.mark.thorough
 def test_any_number_of_jobs_gives_the_same_output_from_one_load(tmp_path):
     (tmp_path / "counted.py").write_text(
         f"import sys; sys.path.append({str(ROOT / 'tests')!r}); from caches.unruly import several\n"
@@ -155,6 +158,7 @@ def test_usage(tmp_path, arguments, status, words):
     assert (done.returncode, words in done.output) == (status, True), done.output
 
 
+@pytest.mark.thorough
 def test_doctor_reports_what_really_loads(tmp_path, monkeypatch):
     (tmp_path / "torch.py").write_text("raise ImportError('a broken build')")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")

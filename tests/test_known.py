@@ -26,6 +26,7 @@ def test_a_known_finding_passes(folder):
     assert "Adapters are keyed by name." in done.stdout
 
 
+@pytest.mark.thorough
 def test_another_cause_fails_and_can_be_added_with_nothing_lost(folder):
     before = (folder / "known.toml").read_text()
     flags = ("--known", "known.toml", "--write-known", "known.toml")

@@ -52,6 +52,7 @@ def test_a_right_policy_is_not_flagged(name):
 
 
 @pytest.mark.parametrize("name", POLICIES)
+@pytest.mark.thorough
 def test_a_policy_declared_as_any_other_is_caught(name):
     """With no pins or sizes to help, and within the histories that `cachelaw check` gives it."""
     for other in [profile for profile in CONTRACT.profiles if profile in POLICIES.keys() - {name}]:

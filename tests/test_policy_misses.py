@@ -63,6 +63,7 @@ def test_the_zipf_trace_tells_the_policies_apart():
 
 
 @pytest.mark.skipif(not DATA.is_dir(), reason="the Mooncake trace is not in ../shared/data")
+@pytest.mark.thorough
 def test_misses_on_the_mooncake_trace_equal_the_recorded_ones():
     with (DATA / "mooncake-conversation.jsonl").open() as file:
         trace = [key for line in file for key in json.loads(line)["hash_ids"]]

@@ -14,7 +14,7 @@ from caches.spoilt_prefix import SPOILT
 from caches.toy import PublishesAtCommit, adapter_for
 from caches.toy_hybrid import AnnouncesEachKeyOnce, HybridToy
 from caches.wrong_prefix import WRONG, FreesHeadFirst
-from support import hunt, subject_of
+from support import hunt, quick_if, subject_of
 
 
 @pytest.mark.parametrize("cache", WRONG)
@@ -30,6 +30,7 @@ def test_a_wrong_hybrid_cache_is_caught_by_its_law(cache):
 
 
 @pytest.mark.parametrize("adapter", SPOILT, ids=lambda adapter: adapter.open.__name__)
+@pytest.mark.thorough
 def test_a_fault_put_into_our_cache_is_caught_by_its_law(adapter):
     finding, tally = hunt(adapter, *SPOILT[adapter])
     assert finding, f"found only {list(tally.findings)}"
@@ -41,6 +42,7 @@ def test_every_law_has_a_wrong_cache():
     assert caught == {law.name for law in CONTRACT.laws}
 
 
+@pytest.mark.thorough
 def test_freeing_head_first_shows_only_in_the_order():
     tally = search(subject_of(adapter_for(FreesHeadFirst)), effort="quick")
     assert [law for law, _ in tally.findings] == ["prefix.follows-profile"]
@@ -66,7 +68,9 @@ RIGHT_ADAPTERS = {cache.__name__: adapter_for(cache) for cache in RIGHT} | {
 }
 
 
-@pytest.mark.parametrize("name", RIGHT_ADAPTERS)
+@pytest.mark.parametrize(
+    "name", [quick_if(name in ("LikeSglang", "HybridToy"), name) for name in RIGHT_ADAPTERS]
+)
 @pytest.mark.parametrize("effort", ["quick", pytest.param("standard", marks=pytest.mark.long)])
 def test_a_right_cache_is_not_flagged(name, effort):
     tally = search(subject_of(RIGHT_ADAPTERS[name]), effort=effort)

@@ -61,6 +61,7 @@ def test_generated_histories_tell_the_policies_apart(real, claimed):
     assert list(tally.findings) == [("prefix.follows-profile", "another choice")]
 
 
+@pytest.mark.thorough
 def test_a_slice_that_keeps_evicted_entries_alive_is_caught():
     assert hunt(measured(KeepsSlices), "prefix.bookkeeping-is-bounded", "outlives eviction")[0]
     assert search(subject_of(measured(KeepsCopies)), effort="quick").findings == {}
@@ -74,6 +75,7 @@ def test_stranded_bytes_are_those_that_no_slice_covers(library):
     assert stranded_bytes([whole[:2], whole]) == 0
 
 
+@pytest.mark.thorough
 def test_evicting_at_a_preemption_must_be_declared():
     declared = adapter_for(ForgetsWhatItPreempts)
     assert search(subject_of(declared), effort="quick").findings == {}

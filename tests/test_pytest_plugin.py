@@ -140,6 +140,7 @@ def test_a_run_that_does_not_use_it_imports_none_of_the_suite(tmp_path):
     assert run_pytest(tmp_path).returncode == 0
 
 
+@pytest.mark.thorough
 def test_local_workers_share_a_search(tmp_path):
     project(tmp_path, f"test_laws = law_tests({unruly('lru')!r}, effort='quick')")
     done = run_pytest(tmp_path, "-p", "xdist.plugin", "-n", "2", "-v")
@@ -165,6 +166,7 @@ def socket_worker(folder, resources):
     return f"--tx=socket=127.0.0.1:{port}//chdir={folder}"
 
 
+@pytest.mark.thorough
 def test_a_campaign_over_two_socket_workers_has_one_report(tmp_path):
     project(tmp_path, f"test_laws = law_tests({unruly('raises')!r})")
     flags = ["-p", "xdist.plugin", "--dist=loadgroup", "--cachelaw-seeds=4"]

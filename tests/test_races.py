@@ -220,6 +220,7 @@ def test_check_races_our_cache_unless_it_runs_in_process(tmp_path):
     assert done.results[ILLEGAL[0]]["verdict"] == "unsupported"
 
 
+@pytest.mark.thorough
 def test_a_saved_race_is_judged_again_and_can_be_a_known_deviation(tmp_path):
     record = replace(history(*sender(20, killed=True), sees("q", 22, A, B), sees("r", 24)))
     [finding] = linearize(CONTRACT, Traits(), replace(record, config=Config(2, min_age=1))).findings

@@ -201,6 +201,7 @@ def soak_program():
     return runpy.run_path(str(ROOT / "benchmarks" / "shared_soak.py"))
 
 
+@pytest.mark.thorough
 def test_a_short_soak(soak_program, tmp_path):
     soaked, figures = soak_program["run"](operations=5000, kills=14, parent=tmp_path)
     kills = {name: count for name, count in soaked.faults.items() if name.startswith("kill")}

@@ -320,6 +320,7 @@ def test_torch_is_not_imported_for_arrays_and_an_unclosed_cache_is_closed_at_exi
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.thorough
 def test_the_example_runs():
     example = [sys.executable, ROOT / "examples" / "shared_processes.py"]
     done = subprocess.run(example, capture_output=True, text=True, timeout=300)

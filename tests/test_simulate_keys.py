@@ -172,6 +172,7 @@ def test_belady_refuses_a_trace_past_its_limit(simulate, monkeypatch):
     assert (done.exit_code, "at most 7 accesses" in done.output) == (2, True)
 
 
+@pytest.mark.thorough
 def test_the_plot_has_each_policy_under_belady(tmp_path):
     pytest.importorskip("matplotlib")
     (tmp_path / "trace.txt").write_text(LINES)

@@ -24,6 +24,7 @@ def write(folder, requests):
 
 
 @pytest.mark.skipif(not CONVERSATION.exists(), reason="the Mooncake trace is not beside the clone")
+@pytest.mark.thorough
 def test_hits_on_the_conversation_trace_are_vllms(tmp_path):
     sizes = ("--blocks", 65_535, "--blocks", 262_143, "--blocks", 1_048_575)
     done = simulate(tmp_path, CONVERSATION, "--requests", 3000, *sizes)

@@ -9,9 +9,18 @@ from cachelaw.engines import load_adapters
 from cachelaw_oracle import profile_subject, search
 from cachelaw_spec import contracts
 from cachelaw_spec.frozen import FrozenMap
-from support import ROOT, subject_of
+from support import ROOT, quick_if, subject_of
 
-PROFILES = [(name, profile) for name in contracts() for profile in contracts()[name].profiles]
+PROFILES = [
+    quick_if(not number, name, profile)
+    for name in contracts()
+    for number, profile in enumerate(contracts()[name].profiles)
+]
+OURS = [
+    quick_if(name != "policy" or not number, each, id=f"{name}-{each.subject}")
+    for name in contracts()
+    for number, each in enumerate(load_adapters("reference", [name]))
+]
 
 
 @pytest.mark.parametrize(("contract", "profile"), PROFILES)
@@ -21,9 +30,7 @@ def test_a_profile_satisfies_the_judge(contract, profile):
     assert tally.findings == {}
 
 
-@pytest.mark.parametrize(
-    "adapter", load_adapters("reference"), ids=lambda a: f"{a.contract}-{a.subject}"
-)
+@pytest.mark.parametrize("adapter", OURS)
 def test_our_cache_passes_with_every_law_exercised(adapter):
     subject = subject_of(adapter)
     tally = search(subject, effort="quick")

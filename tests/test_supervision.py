@@ -26,11 +26,13 @@ def test_a_hang_is_a_finding_and_the_run_goes_on(tmp_path):
     assert steps[-1]["failure"] == {"kind": "hung"}
 
 
+@pytest.mark.thorough
 def test_a_prefix_cache_that_hangs_is_caught(tmp_path):
     done = check(unruly("hangs_on_reset"), "--timeout", "1", cwd=tmp_path)
     assert list(done.findings) == [("prefix.calls-end", "reset hung")]
 
 
+@pytest.mark.thorough
 def test_a_crash_is_a_finding_that_replays(tmp_path):
     done = check(unruly("crashes"), cwd=tmp_path)
     assert list(done.findings) == [("policy.calls-succeed", "evict crashed")]
@@ -78,6 +80,7 @@ def test_an_adapters_fault_is_one_sentence_and_no_finding(tmp_path, name, words)
     assert {result["verdict"] for result in done.report["results"]} <= {"error"}
 
 
+@pytest.mark.thorough
 def test_an_error_in_mid_run_has_a_history_and_the_findings_before_it_are_shrunk(tmp_path):
     done = check(unruly("errs_late"), cwd=tmp_path)
     assert done.returncode == 1
@@ -124,6 +127,7 @@ def is_running(pid):
     ("ending", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -9)]
 )
 @pytest.mark.parametrize("jobs", [1, 2])
+@pytest.mark.thorough
 def test_no_process_outlives_the_command(tmp_path, ending, status, jobs):
     command = [sys.executable, "-m", "cachelaw", "check", unruly("spins"), "--timeout", "100"]
     with subprocess.Popen(

@@ -143,6 +143,7 @@ def test_explored_paths_tell_a_cache_from_the_profile_that_it_claims():
     assert list(pretender.findings) == [("policy.follows-profile", "another choice")]
 
 
+@pytest.mark.thorough
 def test_the_command_shows_the_counterexample_of_the_ordered_dict(tmp_path):
     done = cachelaw(
         "verify", "--scope", "front-scan-in-any-order", "--json", "v.json", cwd=tmp_path
