@@ -32,6 +32,10 @@ def test_links_and_law_names_exist(page):
     text = page.read_text()
     targets = re.findall(r"\]\((?!https?:)([^)#]+)", text)
     assert [target for target in targets if not (page.parent / target).exists()] == []
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#([^)]+)", text):
+        titles = re.findall(r"^#+ (.*)", (page.parent / (target or page.name)).read_text(), re.M)
+        anchors = [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
+        assert anchor in anchors, target
     laws = {law.name for contract in contracts().values() for law in contract.laws}
     named = re.findall(rf"(?<![\w./])(?:{'|'.join(contracts())})\.[a-z]+(?:-[a-z]+)+", text)
     assert set(named) <= laws

@@ -1,6 +1,7 @@
 """The real vLLM. `./dev engine vllm RELEASE` builds what a test needs."""
 
 import json
+import re
 import subprocess
 
 import pytest
@@ -45,6 +46,9 @@ def test_the_current_release_has_just_its_confirmed_faults(tmp_path, seed):
 def test_a_public_bug_is_found_and_its_history_passes_once_fixed(tmp_path, buggy, fixed, causes):
     later, done = program("vllm", fixed), check_vllm(buggy, tmp_path)
     assert done.returncode == 1
+    if buggy == "0.30.0":
+        shown = re.search(r"```text\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
+        assert shown in done.stdout
     for cause in causes:
         history = done.findings[SOUND, cause]["history"]
         assert len(history["steps"]) <= 8
