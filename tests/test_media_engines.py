@@ -36,6 +36,7 @@ def test_the_faults_of_the_latest_release_are_found_and_nothing_else(tmp_path):
         (*mirror, "missed, after mixed modalities"),
         ("mirrored-lru", RAISES, "send raised AssertionError, with a request over the capacity"),
         ("mirrored-lru", "media.rejection-is-harmless", "missed, after a late rejection"),
+        ("ring", RAISES, "send raised AssertionError"),
         ("ring", RAISES, "resume raised ValueError"),
         ("ring", RAISES, "run raised ValueError, after a resumption"),
         ("ring", ADMITS, "not stored, after a rejection"),
@@ -74,9 +75,9 @@ def test_the_edges_of_the_bridge_and_its_example():
 @pytest.mark.parametrize(
     ("release", "verdicts"),
     [
-        ("0.35.0", ".F.FFFFF...."),
-        ("0.12.0", ".FFFFFFF..FF"),
-        pytest.param("0.11.0", "FFFFFF.FFFFF", marks=pytest.mark.long),
+        ("0.35.0", ".F.FFFFFF...."),
+        ("0.12.0", ".FFFFFF.F..FF"),
+        pytest.param("0.11.0", "FFFFFF.FFFFFF", marks=pytest.mark.long),
     ],
 )
 def test_the_findings_show_without_cachelaw(release, verdicts):

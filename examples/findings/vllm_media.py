@@ -144,6 +144,12 @@ def ring_counts_a_resumed_read_for_another_request():
     read(pair[1], waiting)
 
 
+def ring_counts_a_resumed_read_for_a_repeated_item():
+    pair = ring(2)
+    read(pair[1], serve(pair, "a"))
+    serve(pair, "b aca")
+
+
 def ring_after_a_rejection_or_an_abort():
     pair = ring(1)
     render(pair[0], "a")  # No worker ever sees it.
@@ -184,6 +190,7 @@ for case in (
     late_rejection,
     ring_resumes_a_request,
     ring_counts_a_resumed_read_for_another_request,
+    ring_counts_a_resumed_read_for_a_repeated_item,
     ring_after_a_rejection_or_an_abort,
     ring_reuses_freed_room,
     ring_is_sent_an_item_over_the_capacity,

@@ -88,15 +88,15 @@ class Traits:
     retries: bool = trait(
         False,
         "A miss is an error that the caller can retry.",
-        duty="send a request again when it is answered with a miss",
+        duty="Send a request again when it is answered with a miss.",
     )
     rejects: bool = trait(
-        True, "It has `reject`.", duty="deliver every request that a sender has prepared"
+        True, "It has `reject`.", duty="Deliver every request that a sender has prepared."
     )
     modalities: bool = trait(
         True,
         "One request may have items of several modalities.",
-        duty="put items of one modality only in each request",
+        duty="Put items of one modality only in each request.",
     )
 
     def __post_init__(self) -> None:
