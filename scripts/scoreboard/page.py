@@ -61,7 +61,7 @@ class Scoreboard:
             name, self.histories[fault.name] = shown[0]
             law, _, cause = name.partition(": ")
             steps = len(self.histories[fault.name]["steps"])
-            history = f"[{steps} steps](../examples/findings/histories/{fault.name}.json)"
+            history = f"[{steps}-step history](../examples/findings/histories/{fault.name}.json)"
             evidence = f"{history}, [script](../examples/findings/{fault.script})"
             yield _title(fault.engine), fault.fault, f"`{law}`, {cause}", evidence
 
