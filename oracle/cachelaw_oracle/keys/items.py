@@ -25,7 +25,7 @@ FRAMES = ((0, 1, 20), (1, 0, 20), (0, 2, 20), (0, 1, 21), (1, 12, 20), (11, 2, 2
 def fresh(draw: DrawFn, plan: Plan, traits: Traits) -> Item:
     """Mostly tiny. A large one shows a key that reads only some of the content."""
     has = plan.features.__contains__
-    pictures = ["image"] * (has("mode") and "image" in traits.modalities)
+    pictures = [each for each in traits.modalities if each == "image" and has("mode")]
     modality = pick(draw, [*traits.modalities, *pictures])
     height, width = pick(draw, ((1, 1), (1, 2), (2, 3), (2, 2), (2, 3), (40, 50)))
     shapes = {"image": (height, width, 3), "audio": (height * width,), "video": (3, 1, width, 3)}
