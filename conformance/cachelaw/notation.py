@@ -39,7 +39,7 @@ def show_observation(observation: Any) -> str:
             return how
         case Hung():
             return "no answer"
-    return show_fields(observation)
+    return show_fields(observation) or "ok"
 
 
 def show_fields(value: Any) -> str:
