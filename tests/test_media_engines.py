@@ -75,9 +75,9 @@ def test_the_edges_of_the_bridge_and_its_example():
 @pytest.mark.parametrize(
     ("release", "verdicts"),
     [
-        ("0.35.0", ".F.FFFFFF...."),
-        ("0.12.0", ".FFFFFF.F..FF"),
-        pytest.param("0.11.0", "FFFFFF.FFFFFF", marks=pytest.mark.long),
+        ("0.35.0", ".F.FFFFFFF...."),
+        ("0.12.0", ".FFFF.FF.F..FF"),
+        pytest.param("0.11.0", "FFFFF.F.FFFFFF", marks=pytest.mark.long),
     ],
 )
 def test_the_findings_show_without_cachelaw(release, verdicts):

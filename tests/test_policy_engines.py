@@ -28,7 +28,7 @@ VLLM = ("lru-cache-sized", "lru-cache-pinned", "offload-lru", "offload-arc")
     ("engine", "release", "subjects"),
     [
         ("vllm", "0.35.0", VLLM),
-        ("vllm", "0.30.0", VLLM),
+        pytest.param("vllm", "0.30.0", VLLM, marks=pytest.mark.long),
         ("lmcache", "0.5.7.post1", ("lru", "fifo", "mru", "lfu")),
     ],
 )

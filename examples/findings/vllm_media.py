@@ -129,6 +129,15 @@ def late_rejection():
     serve(pair, "a")
 
 
+def undone_rejection():
+    pair = mirror(2)
+    serve(pair, "a b")
+    render(pair[0], "a")  # The prompt is too long, so vLLM forgets its items, in the sender alone.
+    if hasattr(pair[0], "invalidate"):
+        pair[0].invalidate("a")
+        serve(pair, "cba")
+
+
 def ring_resumes_a_request():
     pair = ring(3)
     preempted = serve(pair, "a b")
@@ -188,6 +197,7 @@ for case in (
     item_over_the_capacity,
     mixed_modalities,
     late_rejection,
+    undone_rejection,
     ring_resumes_a_request,
     ring_counts_a_resumed_read_for_another_request,
     ring_counts_a_resumed_read_for_a_repeated_item,
