@@ -18,12 +18,9 @@ def check_sglang(release, folder, *flags):
     return check("sglang", *flags, cwd=folder, program=program("sglang", release))
 
 
-@pytest.mark.parametrize(
-    ("effort", "seed"),
-    [("quick", 0), *(pytest.param("standard", seed, marks=long) for seed in range(10))],
-)
-def test_the_current_release_follows_each_profile_on_both_cores(tmp_path, effort, seed):
-    done = check_sglang("1.0.1", tmp_path, "--effort", effort, "--seed", seed)
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=long) for seed in range(1, 10))])
+def test_the_current_release_follows_each_profile_on_both_cores(tmp_path, seed):
+    done = check_sglang("1.0.1", tmp_path, "--effort", "standard", "--seed", seed)
     assert (done.returncode, done.findings) == (0, {})
     results = done.report["results"]
     assert {each["version"] for each in results} == {"1.0.1"}

@@ -31,8 +31,8 @@ def test_the_current_release_has_just_its_confirmed_faults(tmp_path, seed):
         ("hybrid", "prefix.events-are-attributable", "tokens do not match keys"),
         ("hybrid", "prefix.calls-succeed", "admit raised IndexError"),
     }
-    untried = {law for law, each in done.results.items() if not each["exercised"]}
-    assert untried == {"prefix.copies-land-first"}
+    tried = {each["law"] for each in done.report["results"] if each["exercised"]}
+    assert set(done.results) - tried == {"prefix.copies-land-first"}
     assert done.results[SOUND]["version"] == "0.35.0"
 
 
