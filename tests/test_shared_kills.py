@@ -2,6 +2,7 @@
 
 import faulthandler
 import itertools
+import mmap
 import multiprocessing
 import runpy
 import signal
@@ -246,8 +247,9 @@ def test_the_soak_catches_a_wrong_cache(soak_program, tmp_path, monkeypatch, spo
 
 def leaking(_life):
     kept = []
-    while True:
-        kept.append(b"x" * 50_000)
+    while True:  # New pages: malloc could use what earlier tests freed, which is resident already.
+        kept.append(mmap.mmap(-1, 50_000, flags=mmap.MAP_PRIVATE))
+        kept[-1].write(b"x" * 50_000)
         time.sleep(0.0005)
         yield "work"
 
