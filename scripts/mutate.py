@@ -7,10 +7,12 @@ each only the quick tests that are about its file. It works in a copy of the che
 import difflib
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from random import Random
 from typing import Any, NamedTuple
@@ -24,7 +26,7 @@ from cachelaw_spec import contracts
 
 ROOT = Path(__file__).resolve().parent.parent
 PACKAGES = ("spec", "oracle", "impl", "conformance")
-SECONDS = 150
+SECONDS = 200
 """A mutant whose tests take longer is taken to hang, and so to be noticed."""
 TESTS_OF_MODULE = {
     "explorer scope retrace": "verify",
@@ -33,6 +35,9 @@ TESTS_OF_MODULE = {
     "faults soak payloads": "shared_faults shared_kills",
 }
 TESTS_OF_THE_REST = "replay known policy_laws check supervision"
+
+Run = tuple[str, ...]
+"""The arguments of one run of pytest."""
 
 
 class Mutant(NamedTuple):
@@ -66,35 +71,39 @@ def is_declaration(node: Any) -> bool:
     return False
 
 
-def tests_for(path: Path) -> list[str]:
-    """The quickest first, since the run ends at the first failure."""
+def runs_for(path: Path) -> list[Run]:
+    """The quickest first, since a mutant's tests end at the first failure."""
     for modules, names in TESTS_OF_MODULE.items():
         if path.stem in modules.split():
-            return [f"tests/test_{name}.py" for name in names.split()]
+            return [files(*names.split())]
     if (name := path.parent.name) not in contracts():
-        return [f"tests/test_{each}.py" for each in TESTS_OF_THE_REST.split()]
+        return [files(*TESTS_OF_THE_REST.split())]
     vectors = f"tests/test_shipped.py::test_each_profile_has_vectors_with_the_specs_answers[{name}]"
-    kinds = ("_spec", "", "_radix", "_hybrid", "_laws", "_scopes")
-    files = [f"tests/test_{name}{kind}.py" for kind in kinds]
-    return [vectors, *(file for file in files if (ROOT / file).exists())]
+    own = files(*(name + kind for kind in ("", "_radix", "_hybrid", "_laws", "_scopes")))
+    return [(*files("spec", "verify"), "-k", name), (vectors, *own)]
 
 
-def passes(copy: Path, tests: list[str]) -> bool:
+def files(*names: str) -> Run:
+    return tuple(file for name in names if (ROOT / (file := f"tests/test_{name}.py")).exists())
+
+
+def passes(copy: Path, run: Run) -> bool:
     imports = os.pathsep.join(str(copy / package) for package in PACKAGES)
-    command = [sys.executable, "-m", "pytest", "--exitfirst", "--tb=no", *tests]
-    try:
-        done = subprocess.run(
-            command,
-            cwd=copy,
-            env={**os.environ, "PYTHONPATH": imports},
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            timeout=SECONDS,
-            check=False,
-        )
-    except subprocess.TimeoutExpired:
-        return False
-    return done.returncode == 0
+    with subprocess.Popen(
+        [sys.executable, "-m", "pytest", "--exitfirst", "--tb=no", *run],
+        cwd=copy,
+        env={**os.environ, "PYTHONPATH": imports},
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    ) as tests:
+        try:
+            return tests.wait(SECONDS) == 0
+        except subprocess.TimeoutExpired:
+            return False
+        finally:
+            with suppress(ProcessLookupError):  # A mutant can leave its workers spinning.
+                os.killpg(tests.pid, signal.SIGKILL)
 
 
 def survives(copy: Path, mutant: Mutant) -> bool:
@@ -102,7 +111,7 @@ def survives(copy: Path, mutant: Mutant) -> bool:
     before = path.read_text()
     after = mutate_code(before, get_operator(mutant.operator)(), mutant.occurrence)
     rewrite(path, after)
-    survived = passes(copy, tests_for(mutant.path))
+    survived = all(passes(copy, run) for run in runs_for(mutant.path))
     rewrite(path, before)
     click.echo(f"{'SURVIVED' if survived else 'killed  '} {mutant.path}:{mutant.line}")
     for line in difflib.ndiff(before.splitlines(), after.splitlines()) if survived else ():
@@ -132,8 +141,9 @@ def main(folders: tuple[Path, ...], count: int, seed: int) -> None:
     chosen = list(map(random.choice, random.sample(list(lines.values()), min(count, len(lines)))))
     with tempfile.TemporaryDirectory() as scratch:
         copy = Path(shutil.copytree(ROOT, f"{scratch}/copy", ignore=shutil.ignore_patterns(".*")))
-        if not passes(copy, ["tests/test_shipped.py"]):
-            raise click.ClickException("the tests fail with nothing changed")
+        for run in {run for mutant in chosen for run in runs_for(mutant.path)}:
+            if not passes(copy, run):
+                raise click.ClickException(f"pytest {' '.join(run)} fails with nothing changed")
         killed = sum(not survives(copy, mutant) for mutant in chosen)
     click.echo(f"Killed {killed} of {len(chosen)} mutants, drawn from {len(lines):,} lines")
 

@@ -1,7 +1,9 @@
 """What holds for every contract."""
 
 import ast
+import gc
 import sys
+from itertools import pairwise
 
 import pytest
 
@@ -37,6 +39,23 @@ def test_our_cache_passes_with_every_law_exercised(adapter):
     assert tally.findings == {}
     supported = filter(subject.supports, subject.contract.laws)
     assert [law.name for law in supported if not tally.exercised[law.name]] == []
+
+
+def test_a_long_search_forgets_its_choices_and_does_not_repeat_them(monkeypatch):
+    monkeypatch.setattr(sys.modules[search.__module__], "ROUND", 5)
+    subject = profile_subject(contracts()["policy"], "lru")
+    steps, held = [], []
+
+    def watch(tally):
+        steps.append(tally.steps)
+        if tally.histories in (9, 39):
+            gc.collect()
+            held.append(sum(type(each).__name__ == "ChoiceNode" for each in gc.get_objects()))
+
+    assert search(subject, effort="quick", watch=watch).histories == 40
+    lengths = [after - before for before, after in pairwise([0, *steps])]
+    assert len({tuple(lengths[start : start + 10]) for start in range(0, 40, 10)}) == 4
+    assert 0 < held[1] < 2 * held[0]
 
 
 def test_the_spec_imports_only_the_standard_library():

@@ -22,6 +22,8 @@ from cachelaw_spec.universal import Crashed, Hung
 
 WITNESSES = 3
 """How many histories of each finding are shrunk. One alone may stop short of the minimum."""
+ROUND = 1000
+"""Hypothesis remembers every choice until its run ends, so a long search takes several runs."""
 
 
 @dataclass(frozen=True)
@@ -118,7 +120,7 @@ class _Search:
         with suppress(_Stop), seeded_backend(seed) as backend:
             settings = hypothesis.settings(
                 backend=backend,
-                max_examples=2 * self.goal,  # Some examples are empty. `conclude` keeps the count.
+                max_examples=2 * min(self.goal, ROUND),  # Some are empty. `conclude` counts.
                 stateful_step_count=generator_for(self.subject.contract).moves_per_history,
                 phases=[hypothesis.Phase.generate],
                 database=None,
@@ -127,7 +129,8 @@ class _Search:
                 suppress_health_check=list(hypothesis.HealthCheck),
                 verbosity=hypothesis.Verbosity.quiet,
             )
-            run_state_machine_as_test(machine, settings=settings)  # type: ignore[arg-type]
+            for _ in range(0, self.goal, ROUND):
+                run_state_machine_as_test(machine, settings=settings)  # type: ignore[arg-type]
         if driver.error:
             raise driver.error
 
