@@ -34,7 +34,7 @@ def test_kv_that_was_never_computed_is_found_and_nothing_unconfirmed(tmp_path, s
 @pytest.mark.parametrize(
     ("release", "wrong"),
     [
-        ("0.35.0", 7),
+        ("0.35.0", 8),
         ("0.30.0", 9),
         pytest.param("0.16.0", 6, marks=pytest.mark.long),
         pytest.param("0.11.0", 5, marks=pytest.mark.long),
@@ -46,4 +46,4 @@ def test_the_findings_show_without_cachelaw(release, wrong):
         [*program("vllm", release, "python"), script], capture_output=True, text=True
     )
     assert (done.returncode, done.stdout.count("WRONG")) == (0, wrong)
-    assert done.stdout.count("ok    control") == 5
+    assert done.stdout.count("ok    control") == 6

@@ -212,6 +212,19 @@ def two_images_wait(threshold):
     return engine.stalls()
 
 
+def starved_by_a_waiting_image(threshold):
+    """`a` keeps its blocks while it waits. In the rest, `b` and `c` undo each other's work."""
+    settings = {"long_prefill_token_threshold": threshold, "scheduler_reserve_full_isl": False}
+    engine = Engine(40, ahead=True, disable_chunked_mm_input=True, **settings)
+    engine.depth = 3  # As with pipeline parallelism.
+    engine.add("a", [2] * 500, images=[200])
+    engine.add("b", [3] * 500)
+    engine.add("c", [4] * 500)
+    steps = [engine.step() for _ in range(500)]
+    left = engine.scheduler.get_num_unfinished_requests()
+    return left and any(steps[-50:]) and f"{left} unfinished, and the same chunks come for ever"
+
+
 def image_is_split(images, **settings):
     engine = Engine(tokens=384, disable_chunked_mm_input=True, **settings)
     engine.add("other", [3], max_tokens=9)
@@ -247,6 +260,8 @@ CASES = {
     "a request that waited for blocks beside its image": waited_beside_its_image,
     "control: whole images within the chunk limit": lambda: two_images_wait(IMAGE + 10),
     "whole images over the chunk limit": lambda: two_images_wait(128),
+    "control: requests beside a whole image": lambda: starved_by_a_waiting_image(IMAGE + 10),
+    "requests beside a whole image over the limit": lambda: starved_by_a_waiting_image(128),
     "control: adjacent whole images": lambda: image_is_split([10, 266]),
     "adjacent whole images, EAGLE": lambda: image_is_split([10, 266], drafter="eagle"),
     "a whole image that starts a chunk": lambda: image_is_split(
