@@ -113,7 +113,8 @@ class Engine:
         self.hasher = kv_cache_utils.get_request_block_hasher(
             BLOCK, sha256, *[lookahead] * bool(lookahead)
         )
-        self.depth, self.in_flight, self.encoded = 1 + ahead, deque(), set()
+        self.depth = getattr(config.scheduler_config, "async_scheduling_depth", 2) if ahead else 1
+        self.in_flight, self.encoded = deque(), set()
 
     def add(self, name, tokens, *, images=(), size=IMAGE, max_tokens=1, priority=0):
         features = [
@@ -215,8 +216,7 @@ def two_images_wait(threshold):
 def starved_by_a_waiting_image(threshold):
     """`a` keeps its blocks while it waits. In the rest, `b` and `c` undo each other's work."""
     settings = {"long_prefill_token_threshold": threshold, "scheduler_reserve_full_isl": False}
-    engine = Engine(40, ahead=True, disable_chunked_mm_input=True, **settings)
-    engine.depth = 3  # As with pipeline parallelism.
+    engine = Engine(40, ahead=True, async_scheduling_depth=3, **WHOLE, **settings)
     engine.add("a", [2] * 500, images=[200])
     engine.add("b", [3] * 500)
     engine.add("c", [4] * 500)
