@@ -34,7 +34,7 @@ TESTS_OF_MODULE = {
     "prover symbolic theorem theorems myths": "budget_proofs",
     "faults soak payloads": "shared_faults shared_kills",
 }
-TESTS_OF_THE_REST = "replay known policy_laws check supervision"
+TESTS_OF_THE_REST = "shrink replay known policy_laws check supervision"
 
 Run = tuple[str, ...]
 """The arguments of one run of pytest."""

@@ -82,6 +82,27 @@ def test_the_profile_leaves_open_only_the_order_within_one_release(releases, fla
 
 
 @pytest.mark.parametrize(
+    ("slips", "causes"),
+    [
+        ((0, 1, 1, 0), {"arrive gains room"}),
+        ((0, 0, -1, 0), {"admit loses room"}),
+        ((0, 2, 1, 1), {"arrive gains room", "admit loses room"}),
+    ],
+)
+def test_a_miscount_is_blamed_on_the_step_that_makes_it(slips, causes):
+    subject, pending = subject_of(adapter_for(Plain)), iter(slips)
+    step = subject.driver.step
+
+    def miscounting(operation, **options):
+        answer = step(operation, **options)
+        return replace(answer, free_embeds=answer.free_embeds + next(pending))
+
+    subject.driver.step = miscounting
+    findings = perform(subject, begin(subject, Config(3)), ALLOCATED[:4]).findings
+    assert {cause for law, cause in findings if law == "encoder.space-is-conserved"} == causes
+
+
+@pytest.mark.parametrize(
     ("operation", "reason"),
     [
         (Arrive("r", ()), "arrived already"),
