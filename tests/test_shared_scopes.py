@@ -37,7 +37,7 @@ STATES = {
     "slow-receiver": 1_670,
     "rival-leases": 18_733,
     "batches-and-crashes": 32_427,
-    "everyone-slow-receiver": 0,
+    "everyone-slow-receiver": 135_940,
     "pr-30373-faults": 1_365,
     "pr-30373-guarantee": 3_209,
 }
