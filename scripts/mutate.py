@@ -79,7 +79,7 @@ def runs_for(path: Path) -> list[Run]:
     if (name := path.parent.name) not in contracts():
         return [files(*TESTS_OF_THE_REST.split())]
     vectors = f"tests/test_shipped.py::test_each_profile_has_vectors_with_the_specs_answers[{name}]"
-    own = files(*(name + kind for kind in ("", "_radix", "_hybrid", "_laws", "_scopes")))
+    own = files(*(name + kind for kind in ("", "_judge", "_radix", "_hybrid", "_laws", "_scopes")))
     return [(*files("spec", "verify"), "-k", name), (vectors, *own)]
 
 

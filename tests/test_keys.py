@@ -64,6 +64,14 @@ def test_only_a_collision_that_could_change_a_result_is_unsafe(one, other, level
     assert [each.law.level for each in checker.observe(Key(other), Keyed("same"))] == levels
 
 
+def test_a_collision_names_the_step_of_the_earlier_key():
+    checker = Checker(CONTRACT, Traits(), None, Config())
+    checker.observe(Key(Item((1,))), Keyed("one"))
+    checker.observe(Key(Item((2,))), Keyed("two"))
+    [collision] = checker.observe(Key(Item((3,))), Keyed("two"))
+    assert collision.observed == "the key of step 2"
+
+
 @pytest.mark.parametrize(
     ("item", "reason"),
     [

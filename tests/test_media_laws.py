@@ -8,6 +8,7 @@ from cachelaw_oracle.checker import begin, perform
 from cachelaw_oracle.explorer import explore
 from cachelaw_oracle.media.moves import whole
 from cachelaw_oracle.media.scopes import SCOPES
+from cachelaw_oracle.media.simplify import simplify
 from cachelaw_oracle.shrink import shrink, simpler_fault
 from cachelaw_spec.media import (
     CONTRACT,
@@ -89,6 +90,11 @@ def test_a_strain_that_does_not_matter_makes_no_finding_of_its_own():
         assert simpler.identity != finding.identity  # Or the search would drop both.
         finding = simpler
     assert finding.violation.cause == "missed"
+
+
+def test_a_late_rejection_is_tried_as_an_early_one():
+    send = Send("r1", ("a",))
+    assert (Config(2), (send, Reject("r1"))) in simplify(Config(2), (send, Reject("r1", late=True)))
 
 
 SENT = Send("r1", ("a",))

@@ -29,6 +29,7 @@ VLLM = CONTRACT.profiles["vllm-0.35"]
 def test_a_scope_passes_with_its_known_number_of_states_and_our_cache_agrees(name):
     result = explore(CONTRACT, SCOPES[name])
     assert (result.problems, result.verdict, result.states) == ([], "pass", STATES[name])
+    assert result.witnesses["an allocation is refused"].steps[-1].observation.refused
     retraced = retrace(result, [subject_of(a) for a in load_adapters("reference", ["prefix"])])
     claimed = SCOPES[name].profile == "vllm-0.35"
     assert (retraced.paths, retraced.findings) == (claimed * len(result.paths), {})

@@ -110,6 +110,12 @@ def test_a_caller_is_told_what_it_may_not_do(config, operation, reason):
     assert reason in CONTRACT.objection(state, operation)
 
 
+@pytest.mark.parametrize(("token", "valid"), [(0, True), (2**31 - 2, True), (2**31 - 1, False)])
+def test_a_token_leaves_room_for_one_more_in_an_int32(token, valid):
+    state = CONTRACT.start(Config(1, 8, 8, 2), Traits())
+    assert (CONTRACT.objection(state, Arrive("a", Prompt((1,)), (token,))) is None) == valid
+
+
 def test_the_scope_passes_with_its_number_of_states():
     [scope] = scopes_for(CONTRACT)
     result = explore(CONTRACT, scope)

@@ -109,6 +109,12 @@ class SpellsValues(Plain):
         )
 
 
+class SortsLists(Plain):
+    def options(self, options):
+        tidy = {n: sorted(v, key=repr) if isinstance(v, list) else v for n, v in options.items()}
+        return super().options(tidy)
+
+
 class RoundsFloats(Plain):
     def options(self, options):
         return super().options(
@@ -186,6 +192,7 @@ WRONG = {
     JoinsWithoutLengths: (APART, "differs in structure of options"),
     FlattensWithDots: (APART, "differs in structure of options"),
     SpellsValues: (APART, "differs in types of options"),
+    SortsLists: (APART, None),
     RoundsFloats: (APART, "differs in values of options"),
     JoinsFrameNumbers: (APART, "differs in frames"),
     KeepsTheSpanOfFrames: (APART, "differs in frames"),
