@@ -49,8 +49,7 @@ def pack_tokens(tokens: Tokens, vocab_size: int) -> "array[int]":
     if isinstance(tokens, np.ndarray):
         if tokens.dtype is not _INT32 or tokens.ndim != 1:
             tokens = _as_int32(tokens, vocab_size)
-        packed = array("I")
-        packed.frombytes(np.ascontiguousarray(tokens).view(np.uint8).data)
+        packed = array("I", tokens.tobytes())
     elif isinstance(tokens, bytes | bytearray | str):
         raise TypeError(f"tokens must be integers, not {type(tokens).__name__}")
     else:
