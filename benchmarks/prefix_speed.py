@@ -174,7 +174,7 @@ PARTS = ("trace", "synthetic", "hybrid", "memory", "scaling", "tensors")
 @click.option("--sglang", type=click.Path(exists=True), help="A Python that imports SGLang.")
 @click.option("--only", multiple=True, type=click.Choice(PARTS), help="May be repeated.")
 def main(trace, requests, sglang, only):
-    """Print the tables of docs/performance.md. TRACE is Mooncake's conversation trace."""
+    """Print the tables of docs/library/performance.md. TRACE is Mooncake's conversation trace."""
     print(f"Python {sys.version.split()[0]}, vLLM {sys.modules['vllm'].__version__}\n")
     gc.collect()
     gc.freeze()

@@ -26,9 +26,9 @@ from cachelaw_impl.shared import (
 )
 from cachelaw_impl.shared.control import WRITER
 from cachelaw_impl.shared.datafile import require_sound_pages
-from cachelaw_oracle.faults import until
-from cachelaw_oracle.payloads import Payloads
-from cachelaw_oracle.soak import Crew, Fault, soak
+from cachelaw_oracle.concurrency.faults import until
+from cachelaw_oracle.concurrency.payloads import Payloads
+from cachelaw_oracle.concurrency.soak import Crew, Fault, soak
 
 MIB = 2**20
 SENDERS, RECEIVERS = range(5), range(5, 8)

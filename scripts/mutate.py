@@ -78,13 +78,14 @@ def runs_for(path: Path) -> list[Run]:
             return [files(*names.split())]
     if (name := path.parent.name) not in contracts():
         return [files(*TESTS_OF_THE_REST.split())]
-    vectors = f"tests/test_shipped.py::test_each_profile_has_vectors_with_the_specs_answers[{name}]"
+    [shipped] = files("shipped")
+    vectors = f"{shipped}::test_each_profile_has_vectors_with_the_specs_answers[{name}]"
     own = files(*(name + kind for kind in ("", "_judge", "_radix", "_hybrid", "_laws", "_scopes")))
     return [(*files("spec", "verify"), "-k", name), (vectors, *own)]
 
 
 def files(*names: str) -> Run:
-    return tuple(file for name in names if (ROOT / (file := f"tests/test_{name}.py")).exists())
+    return tuple(str(p.relative_to(ROOT)) for n in names for p in ROOT.glob(f"tests/*/test_{n}.py"))
 
 
 def passes(copy: Path, run: Run) -> bool:

@@ -1,4 +1,4 @@
-"""Rewrite the tables in docs/CONTRACT.md that come from the spec.
+"""Rewrite the tables in docs/contracts/NAME.md that come from the spec.
 
 A table stands between `<!-- generated: NAME -->` and `<!-- end -->`.
 """
@@ -50,11 +50,11 @@ def tables(contract: Contract) -> dict[str, str]:
 
 def page(contract: Contract) -> str:
     """The contract's page with its tables up to date."""
-    text, fresh = (DOCS / f"{contract.name}.md").read_text(), tables(contract)
+    text, fresh = (DOCS / "contracts" / f"{contract.name}.md").read_text(), tables(contract)
     pattern = r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)"
     return re.sub(pattern, lambda m: m[1] + fresh[m[2]] + m[3], text, flags=re.DOTALL)
 
 
 if __name__ == "__main__":
     for each in contracts().values():
-        (DOCS / f"{each.name}.md").write_text(page(each))
+        (DOCS / "contracts" / f"{each.name}.md").write_text(page(each))

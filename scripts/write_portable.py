@@ -16,6 +16,7 @@ from cachelaw_spec.contract import operation_name
 from write_docs import DOCS, table
 
 ROOT = DOCS.parent
+PROTOCOL, VECTORS = "reference/protocol.md", "guides/vectors.md"
 
 
 def type_in_words(schema: Schema) -> str:
@@ -93,8 +94,9 @@ def contract_reference(contract: Contract) -> str:
     name = contract.name
     head = (
         f"# `{name}` on the wire\n\n"
-        f"The fields of the [`{name}` contract](../{name}.md) in the [protocol](../protocol.md). "
-        f"This page and the\n[JSON Schema](../../conformance/schemas/{name}.json) "
+        f"The fields of the [`{name}` contract](../../contracts/{name}.md) "
+        "in the [protocol](../protocol.md). "
+        f"This page and the\n[JSON Schema](../../../conformance/schemas/{name}.json) "
         "are generated from the spec. Where a meaning says None, JSON has `null`.\n\n"
     )
     body = (
@@ -126,11 +128,11 @@ def filled(page: str, name: str, content: str) -> str:
 
 def references() -> dict[Path, str]:
     """Every file that depends on the declarations alone, with what it should hold."""
-    files = {DOCS / "protocol.md": filled("protocol.md", "messages", message_reference())}
+    files = {DOCS / PROTOCOL: filled(PROTOCOL, "messages", message_reference())}
     for name, contract in contracts().items():
         schema = json.dumps(schema_for(contract), indent=1)
         files[ROOT / "conformance" / "schemas" / f"{name}.json"] = schema + "\n"
-        files[DOCS / "protocol" / f"{name}.md"] = contract_reference(contract)
+        files[DOCS / "reference" / "protocol" / f"{name}.md"] = contract_reference(contract)
     return files
 
 
@@ -149,7 +151,7 @@ def main(names: list[str]) -> None:
         for profile in contract.profiles:
             text = vector_file(contract, profile, chosen_anew(contract, profile))
             write(CASES / name / f"{profile}.json", text)
-    write(DOCS / "vectors.md", filled("vectors.md", "caught", catch_table()))
+    write(DOCS / VECTORS, filled(VECTORS, "caught", catch_table()))
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ from unittest.mock import patch
 from click.testing import CliRunner
 
 from cachelaw.cli import main
-from cachelaw_oracle.generator import Generator
+from cachelaw_oracle.search.generator import Generator
 from support import with_report
 
 
@@ -23,7 +23,7 @@ def cachelaw(*arguments, cwd):
 def brief(histories):
     """The command as a process of its own, which gives each subject only so many histories."""
     script = (
-        "from cachelaw.cli import main; from cachelaw_oracle.generator import Generator; "
+        "from cachelaw.cli import main; from cachelaw_oracle.search.generator import Generator; "
         f"Generator.histories = lambda *_: {histories}; main()"
     )
     return sys.executable, "-c", script

@@ -9,14 +9,16 @@ import click
 from cachelaw.cli import main
 
 
-
 def parameters(function):
     """Each parameter as `name kind [default]`. Only a plain default is written out."""
     try:
         listed = inspect.signature(function).parameters.values()
     except (TypeError, ValueError):
         return None
-    return [f"{each.name} {each.kind.name}{_default(each)}" for each in listed]
+    former = {new: old for old, new in getattr(function, "__former_names__", {}).items()}
+    return [
+        f"{former.get(each.name, each.name)} {each.kind.name}{_default(each)}" for each in listed
+    ]
 
 
 def _default(parameter):

@@ -4,9 +4,9 @@ import importlib
 import json
 from dataclasses import fields
 
-from cachelaw import codec
+from cachelaw.formats import codec
 from cachelaw.vectors import CASES, shipped
-from cachelaw_oracle.checker import begin
+from cachelaw_oracle.core.checker import begin
 from cachelaw_spec.keys import Keyed
 from cachelaw_spec.universal import Failure
 from caches import hybrid_prefix, spoilt_prefix, toy, toy_hybrid, wrong_prefix
@@ -33,7 +33,7 @@ def run_case(subject, case, history):
     """Whether an answer differed from the case's, and whether a law was broken by then."""
     checker, differed, names = begin(subject, history.config), False, {}
     for written, step in zip(case["steps"], history.steps, strict=True):
-        if differed or checker.objection(step.operation):
+        if differed or checker.why_invalid(step.operation):
             break
         answer = subject.driver.step(step.operation)
         checker.observe(step.operation, answer)

@@ -4,16 +4,19 @@ pytest imports this package in every run, so each name is loaded only when it is
 """
 
 import importlib
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from cachelaw.adapter import Adapter
-    from cachelaw.machine import LawMachine
+    from cachelaw.adapters.adapter import Adapter
     from cachelaw.testing import law_tests
+    from cachelaw.testing.machine import LawMachine
 
 __all__ = ["Adapter", "LawMachine", "law_tests"]
 
-_MODULES = {"Adapter": "adapter", "LawMachine": "machine", "law_tests": "testing"}
+__path__.append(str(Path(__file__).with_name("released")))
+
+_MODULES = {"Adapter": "adapters.adapter", "LawMachine": "testing.machine", "law_tests": "testing"}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,13 +1,15 @@
 """Who judges: it feeds a cache operations and holds the answers against the spec.
 
-Nothing here knows a rule about any cache. Each subpackage is the generator of the contract of
-that name, and exports it as `GENERATOR`.
+Nothing here knows a rule about any cache. What is particular to one, such as its generator, is
+under `contracts`.
 """
 
-from cachelaw_oracle.checker import check_history
-from cachelaw_oracle.history import Finding, History, Step
-from cachelaw_oracle.search import Tally, search
-from cachelaw_oracle.subject import Subject, profile_subject
+from pathlib import Path
+
+from cachelaw_oracle.core.checker import check_history
+from cachelaw_oracle.core.history import Finding, History, Step
+from cachelaw_oracle.core.subject import Subject, profile_subject
+from cachelaw_oracle.search.loop import Tally, search
 
 __all__ = [
     "Finding",
@@ -19,3 +21,5 @@ __all__ = [
     "profile_subject",
     "search",
 ]
+
+__path__.append(str(Path(__file__).with_name("released")))

@@ -1,1 +1,1 @@
-"""Runs the suite on pinned releases of real engines, and writes docs/scoreboard.md."""
+"""Runs the suite on pinned releases of real engines, and writes docs/engines/scoreboard.md."""

@@ -6,12 +6,12 @@ from pathlib import Path
 import click
 
 from cachelaw.errors import InputError
-from cachelaw.files import read_json
+from cachelaw.formats.files import read_json
 from scoreboard import runs
 from scoreboard.catalogue import CURRENT, ROOT
 from scoreboard.page import Scoreboard, unexplained
 
-PAGE = ROOT / "docs" / "scoreboard.md"
+PAGE = ROOT / "docs/engines/scoreboard.md"
 HISTORIES = ROOT / "examples" / "findings" / "histories"
 
 
@@ -25,7 +25,7 @@ HISTORIES = ROOT / "examples" / "findings" / "histories"
     help="Run nothing: list the findings in this JSON report that faults.toml does not explain.",
 )
 def main(resume: bool, reports: tuple[Path, ...]) -> None:
-    """Check the pinned releases, and rewrite docs/scoreboard.md and the histories that it links.
+    """Check the pinned releases, and rewrite the scoreboard and the histories that it links.
 
     It fails if a bug is missed, a fixed one is still found, or faults.toml does not list exactly
     what the current releases show.

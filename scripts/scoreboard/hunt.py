@@ -13,11 +13,11 @@ from typing import Any
 
 import psutil
 
-from cachelaw.histories import encode_history
-from cachelaw.runner import peers
+from cachelaw.formats.histories import encode_history
+from cachelaw.run.runner import peers
 from cachelaw.wire.client import LoadedSubject, connect
 from cachelaw_oracle import Finding, Tally, search
-from cachelaw_oracle.shrink import shrink, simpler_fault
+from cachelaw_oracle.search.shrink import shrink, simpler_fault
 
 Json = dict[str, Any]
 

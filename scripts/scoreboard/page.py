@@ -61,8 +61,8 @@ class Scoreboard:
             name, self.histories[fault.name] = shown[0]
             law, _, cause = name.partition(": ")
             steps = len(self.histories[fault.name]["steps"])
-            link = f"[{steps}-step history](../examples/findings/histories/{fault.name}.json)"
-            evidence = f"{link}, [script](../examples/findings/{fault.script})"
+            link = f"[{steps}-step history](../../examples/findings/histories/{fault.name}.json)"
+            evidence = f"{link}, [script](../../examples/findings/{fault.script})"
             yield _title(fault.engine), fault.fault, f"`{law}`, {cause}", evidence
 
     def _bug(self, bug: Bug) -> tuple[str, ...]:

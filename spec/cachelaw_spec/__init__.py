@@ -1,6 +1,6 @@
 """What a cache must do: immutable states, pure steps and named laws.
 
-Each subpackage is one contract, and exports it as `CONTRACT`.
+Each subpackage but `kv` is one contract, and exports it as `CONTRACT`.
 """
 
 import functools
@@ -17,4 +17,5 @@ __all__ = ["Contract", "Judgement", "Law", "Profile", "Violation", "contracts"]
 def contracts() -> Mapping[str, Contract]:
     """Every contract, by name."""
     names = [module.name for module in pkgutil.iter_modules(__path__) if module.ispkg]
-    return {name: importlib.import_module(f"{__name__}.{name}").CONTRACT for name in names}
+    modules = {name: importlib.import_module(f"{__name__}.{name}") for name in names}
+    return {name: each.CONTRACT for name, each in modules.items() if hasattr(each, "CONTRACT")}

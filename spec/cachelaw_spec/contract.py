@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple, TypeVar
 
+from cachelaw_spec.renaming import formerly
+
 Level = Literal["safety", "progress", "policy", "advisory"]
 Value = TypeVar("Value")
 
@@ -75,6 +77,7 @@ class Profile:
     """False in a state reached by a choice that even engines with this profile may make freely."""
 
 
+@formerly(objection="why_invalid")
 @dataclass(frozen=True)
 class Contract:
     """One kind of cache."""
@@ -88,7 +91,7 @@ class Contract:
     laws: tuple[Law, ...]
     start: Callable[[Any, Any], Any]
     """configuration, traits -> state"""
-    objection: Callable[[Any, Any], str | None]
+    why_invalid: Callable[[Any, Any], str | None]
     """state, operation -> why a caller may not do this now, or None if it may"""
     judge: Callable[[Any, Any, Any], Judgement]
     """state, operation, observation -> state, violations, premises met"""

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy
 
 from cachelaw import Adapter
-from cachelaw.objects import stranded_bytes
+from cachelaw.adapters.objects import stranded_bytes
 from caches.toy import PublishesAtCommit, ToyAdapter
 
 

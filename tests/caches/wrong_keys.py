@@ -5,7 +5,7 @@ from dataclasses import replace
 from hashlib import sha256
 
 from cachelaw import Adapter
-from cachelaw.media_items import KeyFunction, as_media
+from cachelaw.adapters.media_items import KeyFunction, as_media
 from cachelaw_spec.keys import content_bytes
 
 

@@ -1,12 +1,13 @@
 """What a program written against the released version relies on. Its records never change."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
 import surface
-from cachelaw import codec
-from cachelaw.histories import decode_history
+from cachelaw.formats import codec
+from cachelaw.formats.histories import decode_history
 from cachelaw_oracle import check_history
 from cachelaw_spec import contracts
 from support import ROOT
@@ -57,6 +58,11 @@ def test_each_name_takes_the_calls_that_it_took():
             elif released is not None and (why := breaks_a_call(released, current[member])):
                 broken[path, member] = why
     assert broken == {}
+
+
+def test_a_renamed_field_answers_to_its_released_name():
+    contract = replace(contracts()["keys"], objection=print)
+    assert contract.objection is contract.why_invalid is print
 
 
 def test_each_command_has_its_flags():

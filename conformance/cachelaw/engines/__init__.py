@@ -13,9 +13,9 @@ from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 
-from cachelaw.adapter import Adapter
+from cachelaw.adapters.adapter import Adapter
+from cachelaw.adapters.blame import explain
 from cachelaw.errors import EngineError, InputError
-from cachelaw.wire.blame import explain
 from cachelaw_spec import contracts
 
 

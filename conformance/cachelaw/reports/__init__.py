@@ -4,8 +4,8 @@ import importlib
 from collections.abc import Mapping
 from pathlib import Path
 
-from cachelaw.files import write_text
-from cachelaw.report import Report
+from cachelaw.formats.files import write_text
+from cachelaw.run.results import Report
 
 
 def write_reports(report: Report, paths: Mapping[str, Path | None]) -> None:

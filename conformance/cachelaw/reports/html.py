@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import jinja2
 
-from cachelaw.files import FORMAT
-from cachelaw.notation import printable, show_fields, show_observation, show_operation
-from cachelaw.pictures import Frame, frames_of
-from cachelaw.report import Report, count_verdicts
+from cachelaw.formats.files import FORMAT
+from cachelaw.formats.notation import printable, show_fields, show_observation, show_operation
+from cachelaw.reports.pictures import Frame, frames_of
+from cachelaw.run.results import Report, count_verdicts
 from cachelaw_oracle import History, Step
 
 

@@ -2,7 +2,7 @@
 
 import json
 
-from cachelaw.report import Report
+from cachelaw.run.results import Report
 
 
 def render(report: Report) -> str:

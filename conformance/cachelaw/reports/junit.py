@@ -2,10 +2,10 @@
 
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from cachelaw.files import FORMAT
-from cachelaw.notation import printable, show_fields
-from cachelaw.outcomes import Outcome, outcome_of
-from cachelaw.report import Report, SubjectRun
+from cachelaw.formats.files import FORMAT
+from cachelaw.formats.notation import printable, show_fields
+from cachelaw.reports.outcomes import Outcome, outcome_of
+from cachelaw.run.results import Report, SubjectRun
 
 _TAGS = {"failed": "failure", "error": "error", "expected": "skipped", "skipped": "skipped"}
 

@@ -6,8 +6,8 @@ from typing import get_args
 
 import click
 
-from cachelaw import terminal
 from cachelaw.errors import InputError
+from cachelaw.reports import terminal
 from cachelaw.simulation import output
 from cachelaw.simulation.columns import Columns
 from cachelaw.simulation.key_traces import Format, read_keys

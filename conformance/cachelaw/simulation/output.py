@@ -13,9 +13,9 @@ import click
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
-from cachelaw import terminal
 from cachelaw.errors import InputError
-from cachelaw.files import FORMAT, check_writable, write_bytes, write_text
+from cachelaw.formats.files import FORMAT, check_writable, write_bytes, write_text
+from cachelaw.reports import terminal
 
 PLOT_FORMATS = ("png", "svg", "pdf")
 Curve = Mapping[int, float]

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import click
 
-from cachelaw import terminal
 from cachelaw.errors import InputError
+from cachelaw.reports import terminal
 from cachelaw.simulation import output
 from cachelaw.simulation.lines import open_trace
 from cachelaw.simulation.prompts import Ceiling, Replay, Run, read_prompts

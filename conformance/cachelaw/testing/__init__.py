@@ -11,16 +11,16 @@ from typing import Any, get_args
 
 import pytest
 
-from cachelaw.adapter import Adapter
+from cachelaw.adapters.adapter import Adapter
 from cachelaw.errors import CachelawError, EngineError
-from cachelaw.known import load_known
-from cachelaw.outcomes import outcome_of
-from cachelaw.runner import check_subject, peers
-from cachelaw.saving import replay_arguments
+from cachelaw.reports.outcomes import outcome_of
+from cachelaw.run.known import load_known
+from cachelaw.run.runner import check_subject, peers
+from cachelaw.run.saving import replay_arguments
 from cachelaw.testing.searches import Search
 from cachelaw.wire.client import DEFAULT_TIMEOUT_SECONDS, Engine, connect
 from cachelaw.wire.program import Program
-from cachelaw_oracle.generator import Effort
+from cachelaw_oracle.search.generator import Effort
 from cachelaw_spec import Law
 from cachelaw_spec import contracts as every_contract
 

@@ -6,13 +6,13 @@ from typing import Any, get_args
 
 import pytest
 
-from cachelaw import parcel
 from cachelaw.errors import InputError
-from cachelaw.files import check_writable
-from cachelaw.report import Report
+from cachelaw.formats.files import check_writable
 from cachelaw.reports import write_reports
-from cachelaw.saving import save_histories
-from cachelaw_oracle.generator import Effort
+from cachelaw.run import parcel
+from cachelaw.run.results import Report
+from cachelaw.run.saving import save_histories
+from cachelaw_oracle.search.generator import Effort
 
 
 class Merger:

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import pytest
 
-from cachelaw import parcel
 from cachelaw.errors import InputError
-from cachelaw.files import write_bytes
-from cachelaw.report import SubjectRun
-from cachelaw.saving import save_histories
-from cachelaw_oracle.generator import Effort
+from cachelaw.formats.files import write_bytes
+from cachelaw.run import parcel
+from cachelaw.run.results import SubjectRun
+from cachelaw.run.saving import save_histories
+from cachelaw_oracle.search.generator import Effort
 
 
 @dataclass

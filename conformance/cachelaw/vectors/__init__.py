@@ -6,13 +6,13 @@ from dataclasses import MISSING, fields, is_dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from cachelaw import codec
-from cachelaw.files import FORMAT, read_json
-from cachelaw.histories import decode_history
+from cachelaw.formats import codec
+from cachelaw.formats.files import FORMAT, read_json
+from cachelaw.formats.histories import decode_history
 from cachelaw.vectors.choice import choose
 from cachelaw_oracle import History, Step
-from cachelaw_oracle.checker import Checker
-from cachelaw_oracle.generator import generator_for
+from cachelaw_oracle.core.checker import Checker
+from cachelaw_oracle.search.generator import generator_for
 from cachelaw_spec import Contract, Profile
 from cachelaw_spec.contract import operation_name
 from cachelaw_spec.universal import universal_laws
@@ -62,7 +62,7 @@ def _describe_case(contract: Contract, profile: Profile, history: History) -> di
     checker = Checker(contract, profile.traits, None, history.config)
     state = profile.start(history.config)
     for operation in history.operations:
-        if reason := checker.objection(operation):
+        if reason := checker.why_invalid(operation):
             raise ValueError(reason)
         state, observation = profile.step(state, operation)
         checker.observe(operation, observation)
@@ -91,7 +91,7 @@ def _needs(contract: Contract, traits: Any, history: History) -> list[str]:
 def _is_valid(contract: Contract, traits: Any, history: History) -> bool:
     state = contract.start(history.config, traits)
     for step in history.steps:
-        if contract.objection(state, step.operation):
+        if contract.why_invalid(state, step.operation):
             return False
         state = contract.judge(state, step.operation, step.observation).state
     return True

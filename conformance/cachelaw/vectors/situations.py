@@ -5,7 +5,7 @@ from dataclasses import MISSING, fields, is_dataclass, replace
 from typing import Any, NamedTuple
 
 from cachelaw_oracle import History, Step
-from cachelaw_oracle.checker import Checker
+from cachelaw_oracle.core.checker import Checker
 from cachelaw_spec import Contract, Profile
 
 Values = dict[str, tuple[Any, ...]]
@@ -23,14 +23,14 @@ def situations_of(contract: Contract, profile: Profile, history: History) -> lis
     used, result = frozenset(_leaves(history.config)), []
     earlier: list[tuple[Step, Values]] = []
     for step in history.steps:
-        if contract.objection(state, step.operation):
+        if contract.why_invalid(state, step.operation):
             break
         values, kind = _leaves(step.operation), type(step.operation)
         answer = _shape(step.observation, earlier[-1][0].observation if earlier else None)
         found = {Situation(1, (kind, path, answer)) for path in (*values, *used)}
         found |= {Situation(1, (kind, answer, *signs)) for signs in _echoes(values, earlier)}
         for twin, difference in _twins(step, values, earlier):
-            if not contract.objection(state, twin):
+            if not contract.why_invalid(state, twin):
                 decided = _differences(profile.step(model, twin)[1], step.observation)
                 found.add(
                     Situation(16 // len(difference) if decided else 1, (kind, difference, decided))
@@ -49,7 +49,7 @@ def add_rivals(contract: Contract, history: History, situations: list[set[Situat
     for name, rival in contract.profiles.items():
         checker = Checker(contract, rival.traits, rival, history.config)
         for step, found in zip(history.steps, situations, strict=False):
-            if checker.objection(step.operation):
+            if checker.why_invalid(step.operation):
                 break
             if checker.observe(step.operation, step.observation):
                 found.add(Situation(40, ("unlike", name)))

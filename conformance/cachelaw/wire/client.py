@@ -9,10 +9,10 @@ from typing import Any
 
 import msgspec
 
-from cachelaw import codec
-from cachelaw.adapter import Adapter
+from cachelaw.adapters.adapter import Adapter
 from cachelaw.engines import load_adapters
 from cachelaw.errors import EngineError
+from cachelaw.formats import codec
 from cachelaw.wire import messages
 from cachelaw.wire.program import Executed, Program, quote
 from cachelaw.wire.transport import LOAD_SECONDS, InProcess, Supervised, Transport

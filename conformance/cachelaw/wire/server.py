@@ -6,10 +6,10 @@ from typing import Any, BinaryIO
 
 import msgspec
 
-from cachelaw import codec
-from cachelaw.adapter import Adapter
+from cachelaw.adapters.adapter import Adapter
+from cachelaw.adapters.blame import explain, locate, raised_by_engine
+from cachelaw.formats import codec
 from cachelaw.wire import messages
-from cachelaw.wire.blame import explain, locate, raised_by_engine
 from cachelaw.wire.pausing import Pauser
 from cachelaw_spec import Contract, contracts
 from cachelaw_spec.contract import is_offered, operation_name

@@ -13,7 +13,7 @@ from typing import IO, Protocol
 
 import msgspec
 
-from cachelaw.adapter import Adapter
+from cachelaw.adapters.adapter import Adapter
 from cachelaw.errors import EngineError
 from cachelaw.wire.messages import MAX_LINE_BYTES
 from cachelaw.wire.server import Server
@@ -59,7 +59,7 @@ class InProcess:
 
 
 class Supervised:
-    """See `nursery` for the other side."""
+    """See `fork_server` for the other side."""
 
     def __init__(self, engine: str, contracts: Sequence[str], path: Sequence[str] = ()) -> None:
         """`path` replaces the folders that the engine is imported from."""
@@ -69,8 +69,14 @@ class Supervised:
         self._output: IO[bytes] = tempfile.TemporaryFile()  # noqa: SIM115 - closed by close()
         self._scratch = tempfile.TemporaryDirectory(prefix="cachelaw-", ignore_cleanup_errors=True)
         with theirs:
-            arguments = ["-m", "cachelaw.wire.nursery", str(theirs.fileno()), engine, *contracts]
-            self._nursery = subprocess.Popen(
+            arguments = [
+                "-m",
+                "cachelaw.wire.fork_server",
+                str(theirs.fileno()),
+                engine,
+                *contracts,
+            ]
+            self._server = subprocess.Popen(
                 [sys.executable, *arguments],
                 stdin=subprocess.DEVNULL,
                 stdout=self._output,
@@ -82,7 +88,7 @@ class Supervised:
                 env={"PYTHONHASHSEED": "0", **os.environ, **imports, "TMPDIR": self._scratch.name},
             )
         try:
-            if problem := self._hear_nursery():
+            if problem := self._hear_server():
                 raise EngineError(problem)
         except BaseException:
             self.close()
@@ -91,7 +97,7 @@ class Supervised:
     def exchange(self, line: bytes, seconds: float) -> bytes | Crashed | Hung:
         if self._stream is None:
             self._stream, theirs = socket.socketpair()
-            with theirs, suppress(OSError):  # A dead nursery shows below, as an empty reply.
+            with theirs, suppress(OSError):  # A dead fork server shows below, as an empty reply.
                 socket.send_fds(self._control, [WORK], [theirs.fileno()])
         try:
             self._stream.settimeout(seconds)
@@ -118,17 +124,17 @@ class Supervised:
             yield
 
     def another(self) -> Transport:
-        self.restart()  # A nursery takes no orders while it has a worker.
+        self.restart()  # A fork server takes no orders while it has a worker.
         ours, theirs = socket.socketpair()
         with theirs, suppress(OSError):
             socket.send_fds(self._control, [BRANCH], [theirs.fileno()])
         return _Sibling(ours, self._output)
 
     def close(self) -> None:
-        if self._nursery.returncode is None:
+        if self._server.returncode is None:
             with suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._nursery.pid, signal.SIGKILL)
-            self._nursery.wait()
+                os.killpg(self._server.pid, signal.SIGKILL)
+            self._server.wait()
         for resource in (self._stream, self._control, self._output):
             if resource is not None:
                 resource.close()
@@ -137,13 +143,13 @@ class Supervised:
     def _end_worker(self) -> int:
         with suppress(OSError):
             self._control.sendall(KILL)
-        status = self._hear_nursery()
+        status = self._hear_server()
         if self._stream is not None:
             self._stream.close()
         self._stream = None
         return int(status or 0)
 
-    def _hear_nursery(self) -> str | int | None:
+    def _hear_server(self) -> str | int | None:
         try:
             line = _read_line(self._control, LOAD_SECONDS)
         except TimeoutError:
@@ -157,7 +163,7 @@ class Supervised:
 
 
 class _Sibling(Supervised):
-    """A fork of a nursery. It ends, with its worker, when its control socket closes."""
+    """A fork of a fork server. It ends, with its worker, when its control socket closes."""
 
     def __init__(self, control: socket.socket, output: IO[bytes]) -> None:
         self._control, self._stream, self._output = control, None, output

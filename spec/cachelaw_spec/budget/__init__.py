@@ -17,7 +17,7 @@ from cachelaw_spec.budget.operations import (
     Traits,
 )
 from cachelaw_spec.budget.profiles import PROFILES
-from cachelaw_spec.budget.state import objection, start
+from cachelaw_spec.budget.state import start, why_invalid
 from cachelaw_spec.contract import Contract
 
 __all__ = [
@@ -44,7 +44,7 @@ CONTRACT = Contract(
     operations={Build: Built, ResetCache: Emptied},
     laws=LAWS,
     start=start,
-    objection=objection,
+    why_invalid=why_invalid,
     judge=judge,
     profiles=PROFILES,
 )

@@ -17,7 +17,7 @@ def start(config: Config, traits: Traits) -> State:
     return State(config, traits)
 
 
-def objection(state: State, operation: Build | ResetCache) -> str | None:
+def why_invalid(state: State, operation: Build | ResetCache) -> str | None:
     """Why a caller may not do this now, or None if it may."""
     if isinstance(operation, ResetCache):
         return None if state.traits.resets and state.has_budget else "no budget can reset a cache"

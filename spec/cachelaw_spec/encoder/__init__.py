@@ -23,7 +23,7 @@ from cachelaw_spec.encoder.operations import (
     Undone,
 )
 from cachelaw_spec.encoder.profiles import PROFILES
-from cachelaw_spec.encoder.state import objection, start
+from cachelaw_spec.encoder.state import start, why_invalid
 
 __all__ = [
     "CONTRACT",
@@ -64,7 +64,7 @@ CONTRACT = Contract(
     },
     laws=LAWS,
     start=start,
-    objection=objection,
+    why_invalid=why_invalid,
     judge=judge,
     profiles=PROFILES,
 )

@@ -39,7 +39,7 @@ def start(config: Config, traits: Traits) -> State:
     return State(traits, Ledger(config.capacity_embeds, traits.reuses))
 
 
-def objection(state: State, operation: Operation) -> str | None:
+def why_invalid(state: State, operation: Operation) -> str | None:
     """Why a scheduler may not do this now, or None if it may."""
     ledger = state.ledger
     if not is_offered(type(operation), state.traits):

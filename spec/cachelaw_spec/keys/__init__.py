@@ -6,7 +6,7 @@ from cachelaw_spec.keys.judge import judge
 from cachelaw_spec.keys.laws import LAWS
 from cachelaw_spec.keys.operations import Config, Item, Key, Keyed, Traits
 from cachelaw_spec.keys.profiles import PROFILES
-from cachelaw_spec.keys.state import objection, start
+from cachelaw_spec.keys.state import start, why_invalid
 
 __all__ = ["CONTRACT", "Config", "Item", "Key", "Keyed", "Traits", "content_bytes"]
 
@@ -18,7 +18,7 @@ CONTRACT = Contract(
     operations={Key: Keyed},
     laws=LAWS,
     start=start,
-    objection=objection,
+    why_invalid=why_invalid,
     judge=judge,
     profiles=PROFILES,
 )

@@ -30,7 +30,7 @@ def meant(state: State, operation: Key) -> Item:
     return operation.item
 
 
-def objection(state: State, operation: Key) -> str | None:
+def why_invalid(state: State, operation: Key) -> str | None:
     if operation.id_is_last_key and (not state.keyed or state.keyed[-1][0].id is not None):
         return "no key of content came just before"
     item = meant(state, operation)

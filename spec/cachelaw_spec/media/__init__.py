@@ -1,7 +1,7 @@
 """Senders that omit a media payload, and receivers that must then have it."""
 
 from cachelaw_spec.contract import Contract
-from cachelaw_spec.media.caller import objection
+from cachelaw_spec.media.caller import why_invalid
 from cachelaw_spec.media.judge import judge
 from cachelaw_spec.media.laws import LAWS
 from cachelaw_spec.media.operations import (
@@ -50,7 +50,7 @@ CONTRACT = Contract(
     operations=dict.fromkeys((Send, Reject, Deliver, Run, Resume, Finish, Reset), Outcome),
     laws=LAWS,
     start=State,
-    objection=objection,
+    why_invalid=why_invalid,
     judge=judge,
     profiles=PROFILES,
     circumstances=circumstances,

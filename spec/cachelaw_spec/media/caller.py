@@ -24,7 +24,7 @@ _STAGES: Mapping[type, tuple[Stage, ...]] = {
 }
 
 
-def objection(state: State, operation: Operation) -> str | None:
+def why_invalid(state: State, operation: Operation) -> str | None:
     """Why the operation is not valid now, or None if it is."""
     traits = state.traits
     if state.config.receivers > traits.receivers:

@@ -14,7 +14,7 @@ from cachelaw_spec.policy.operations import (
     Unpin,
 )
 from cachelaw_spec.policy.profiles import PROFILES
-from cachelaw_spec.policy.state import objection, start
+from cachelaw_spec.policy.state import start, why_invalid
 
 __all__ = ["CONTRACT", "Access", "Config", "Evict", "Outcome", "Pin", "Remove", "Traits", "Unpin"]
 
@@ -26,7 +26,7 @@ CONTRACT = Contract(
     operations=dict.fromkeys((Access, Remove, Evict, Pin, Unpin), Outcome),
     laws=LAWS,
     start=start,
-    objection=objection,
+    why_invalid=why_invalid,
     judge=judge,
     profiles=PROFILES,
 )

@@ -91,7 +91,7 @@ def start(config: Config, traits: Traits) -> State:
     return State(traits, Contents(config))
 
 
-def objection(state: State, operation: Operation) -> str | None:
+def why_invalid(state: State, operation: Operation) -> str | None:
     """Why a caller may not do this now, or None if it may."""
     traits, contents = state.traits, state.contents
     if contents.config.min_age_ticks and not traits.min_age:

@@ -6,7 +6,7 @@ follows an engine through a history with the checks of `hits`, `tables` and `pro
 """
 
 from cachelaw_spec.contract import Contract
-from cachelaw_spec.prefix.caller import objection
+from cachelaw_spec.prefix.caller import why_invalid
 from cachelaw_spec.prefix.identity import PLACEHOLDER, Lora, Media, Prompt, prefix_of, stamp
 from cachelaw_spec.prefix.judge import judge
 from cachelaw_spec.prefix.laws import LAWS
@@ -64,7 +64,7 @@ CONTRACT = Contract(
     ),
     laws=LAWS,
     start=State,
-    objection=objection,
+    why_invalid=why_invalid,
     judge=judge,
     profiles=PROFILES | RADIX_PROFILES,
 )

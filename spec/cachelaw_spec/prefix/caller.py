@@ -17,7 +17,7 @@ from cachelaw_spec.prefix.state import Request, State, running
 from cachelaw_spec.prefix.traits import Traits
 
 
-def objection(state: State, operation: Operation) -> str | None:
+def why_invalid(state: State, operation: Operation) -> str | None:
     """Why a caller may not do this now, or None if it may."""
     if reason := _object_to_config(state.config, state.traits):
         return reason

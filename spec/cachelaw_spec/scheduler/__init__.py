@@ -7,7 +7,7 @@ requests with those of `progress`.
 
 from cachelaw_spec.contract import Contract
 from cachelaw_spec.prefix.identity import PLACEHOLDER, Media, Prompt
-from cachelaw_spec.scheduler.caller import objection
+from cachelaw_spec.scheduler.caller import why_invalid
 from cachelaw_spec.scheduler.judge import judge
 from cachelaw_spec.scheduler.laws import LAWS
 from cachelaw_spec.scheduler.operations import (
@@ -52,7 +52,7 @@ CONTRACT = Contract(
     operations=dict.fromkeys((Arrive, Step, Abort, Reset), Outcome),
     laws=LAWS,
     start=State,
-    objection=objection,
+    why_invalid=why_invalid,
     judge=judge,
     profiles=PROFILES,
 )

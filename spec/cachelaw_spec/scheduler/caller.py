@@ -14,7 +14,7 @@ _SETTINGS = {
 }
 
 
-def objection(state: State, operation: Operation) -> str | None:
+def why_invalid(state: State, operation: Operation) -> str | None:
     """Why a caller may not do this now, or None if it may."""
     if state.failed:
         return "the engine has already gone wrong"

@@ -6,7 +6,7 @@ Read `operations` and `laws`; then `leased`, our profile, which is the design in
 
 from cachelaw_spec.contract import Contract
 from cachelaw_spec.shared import leased, proposal
-from cachelaw_spec.shared.caller import objection
+from cachelaw_spec.shared.caller import why_invalid
 from cachelaw_spec.shared.judge import judge
 from cachelaw_spec.shared.laws import LAWS
 from cachelaw_spec.shared.operations import (
@@ -67,7 +67,7 @@ CONTRACT = Contract(
     operations=dict.fromkeys(OPERATIONS, Outcome),
     laws=LAWS,
     start=State,
-    objection=objection,
+    why_invalid=why_invalid,
     judge=judge,
     profiles={"leased": leased.PROFILE, "vllm-pr-30373": proposal.PROFILE},
 )

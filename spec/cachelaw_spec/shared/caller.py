@@ -11,7 +11,7 @@ from cachelaw_spec.shared.operations import (
 from cachelaw_spec.shared.state import State
 
 
-def objection(state: State, operation: Operation) -> str | None:
+def why_invalid(state: State, operation: Operation) -> str | None:
     """Why a caller may not do this now, or None if it may."""
     if isinstance(operation, Begin) and operation.actor in state.transactions:
         return f"{operation.actor} already has a transaction"

@@ -8,7 +8,7 @@ from typing import Any
 import cachetools
 from packaging.version import Version
 
-from cachelaw.adapter import Adapter
+from cachelaw.adapters.adapter import Adapter
 from cachelaw_spec.policy import Access, Config, Evict, Outcome, Remove, Traits
 
 

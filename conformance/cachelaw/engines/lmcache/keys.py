@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import torch
 from lmcache.integration.vllm.utils import apply_mm_hashes_to_token_ids
 
-from cachelaw.adapter import Adapter
-from cachelaw.media_items import KeyFunction
+from cachelaw.adapters.adapter import Adapter
+from cachelaw.adapters.media_items import KeyFunction
 from cachelaw_spec.keys import Item, Traits
 
 PLACEHOLDER = SimpleNamespace(offset=0, length=4)

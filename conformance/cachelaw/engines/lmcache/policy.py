@@ -6,7 +6,7 @@ from functools import partial
 import lmcache
 from lmcache.inprocess.v1.storage_backend.cache_policy import get_cache_policy
 
-from cachelaw.adapter import Adapter
+from cachelaw.adapters.adapter import Adapter
 from cachelaw_spec.policy import Access, Config, Evict, Outcome, Pin, Remove, Traits, Unpin
 
 

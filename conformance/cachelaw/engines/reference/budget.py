@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from importlib.metadata import version
 
-from cachelaw.adapter import Adapter
+from cachelaw.adapters.adapter import Adapter
 from cachelaw_impl.budget import Budget, Placeholder, SchedulerLimits
 from cachelaw_spec import budget as spec
 

@@ -3,7 +3,7 @@
 from functools import partial
 from importlib.metadata import version
 
-from cachelaw.adapter import Adapter
+from cachelaw.adapters.adapter import Adapter
 from cachelaw_impl.encoder import EncoderCache, EncoderDecoderCache, SizeConflictError
 from cachelaw_spec import encoder as spec
 

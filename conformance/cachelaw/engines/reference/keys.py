@@ -4,8 +4,8 @@ import json
 from importlib.metadata import version
 from importlib.util import find_spec
 
-from cachelaw.adapter import Adapter
-from cachelaw.media_items import KeyFunction, as_media
+from cachelaw.adapters.adapter import Adapter
+from cachelaw.adapters.media_items import KeyFunction, as_media
 from cachelaw_impl.keys import CallerId, media_key
 from cachelaw_spec.keys import Item, Traits
 

@@ -7,8 +7,8 @@ from functools import partial
 from importlib.metadata import version
 from typing import Any
 
-from cachelaw.adapter import Adapter
-from cachelaw.media_payloads import UNIT_BYTES, capacity_bytes, label_of, payload_of
+from cachelaw.adapters.adapter import Adapter
+from cachelaw.adapters.media_payloads import UNIT_BYTES, capacity_bytes, label_of, payload_of
 from cachelaw_impl.media import Processed, Receiver, Sender, Shipment
 from cachelaw_impl.shared import Inline, MissingError, Reference, Settings, SharedCache
 from cachelaw_spec import media as spec

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from cachelaw.adapter import Adapter
+from cachelaw.adapters.adapter import Adapter
 from cachelaw_impl.policy import POLICIES, Policy, Priority, TensorCache
 from cachelaw_spec.policy import Access, Config, Evict, Outcome, Pin, Remove, Traits, Unpin
 

@@ -9,8 +9,8 @@ from typing import Any, Generic, Literal, TypeVar
 
 import numpy as np
 
-from cachelaw.adapter import Adapter
-from cachelaw.objects import count_new_objects, footprint, outlives
+from cachelaw.adapters.adapter import Adapter
+from cachelaw.adapters.objects import count_new_objects, footprint, outlives
 from cachelaw_impl.policy import POLICIES
 from cachelaw_impl.prefix import Allocation, HybridCache, MediaItem, PrefixCache, Transfer
 from cachelaw_spec import prefix

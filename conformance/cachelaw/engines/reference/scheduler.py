@@ -2,8 +2,8 @@
 
 from importlib.metadata import version
 
-from cachelaw.adapter import Adapter
-from cachelaw.scheduler_loop import SchedulerLoop, Tokens
+from cachelaw.adapters.adapter import Adapter
+from cachelaw.adapters.scheduler_loop import SchedulerLoop, Tokens
 from cachelaw_impl.budget import Budget, SchedulerLimits
 from cachelaw_impl.prefix import MediaItem
 from cachelaw_impl.scheduler import Plan, Scheduler, Work

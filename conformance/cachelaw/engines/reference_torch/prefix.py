@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from cachelaw.adapter import Adapter
+from cachelaw.adapters.adapter import Adapter
 from cachelaw.engines.reference.prefix import TRAITS, ReferencePrefix
 from cachelaw_impl.kv import BatchTables, KVPool
 from cachelaw_impl.prefix import Transfer

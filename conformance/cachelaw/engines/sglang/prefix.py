@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any
 
 from sglang.srt.mem_cache.common import evict_from_tree_cache
 
-from cachelaw.adapter import Adapter
+from cachelaw.adapters.adapter import Adapter
+from cachelaw.adapters.objects import footprint, outlives, stranded_bytes
 from cachelaw.engines.sglang import IS_LEGACY, VERSION
 from cachelaw.engines.sglang.subjects import MAX_RUNNING, Setup
-from cachelaw.objects import footprint, outlives, stranded_bytes
 from cachelaw_spec import prefix
 from cachelaw_spec.prefix import Outcome
 

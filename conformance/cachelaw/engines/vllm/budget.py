@@ -20,7 +20,7 @@ from vllm.multimodal.inputs import (
 )
 from vllm.multimodal.registry import MultiModalRegistry
 
-from cachelaw.adapter import Adapter
+from cachelaw.adapters.adapter import Adapter
 from cachelaw.engines.reference.budget import declared_tokens, mask
 from cachelaw.engines.vllm.releases import VERSION, since
 from cachelaw_spec import budget as spec

@@ -6,7 +6,7 @@ from typing import Any
 from vllm.multimodal.inputs import MultiModalFeatureSpec, PlaceholderRange
 from vllm.v1.core import encoder_cache_manager as managers
 
-from cachelaw.adapter import Adapter
+from cachelaw.adapters.adapter import Adapter
 from cachelaw.engines.vllm.releases import VERSION, new_request, since
 from cachelaw_spec import encoder as spec
 

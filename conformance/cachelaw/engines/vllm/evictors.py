@@ -12,7 +12,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from cachelaw.adapter import Adapter
+from cachelaw.adapters.adapter import Adapter
 from cachelaw_spec.policy import Access, Config, Evict, Outcome, Remove, Traits
 
 _PACKAGE: Any = importlib.util.find_spec("vllm")

@@ -9,8 +9,8 @@ from typing import Any
 import vllm
 from vllm.multimodal import parse, processing
 
-from cachelaw.adapter import Adapter
-from cachelaw.media_items import KeyFunction, as_media
+from cachelaw.adapters.adapter import Adapter
+from cachelaw.adapters.media_items import KeyFunction, as_media
 from cachelaw_spec.keys import Item, Traits
 
 _Inputs = getattr(processing, "ProcessorInputs", None)

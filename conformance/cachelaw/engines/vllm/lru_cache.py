@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from cachelaw.adapter import Adapter
+from cachelaw.adapters.adapter import Adapter
 from cachelaw.engines.cachetools.policy import CachetoolsPolicy
 from cachelaw.engines.vllm.releases import VERSION
 from cachelaw_spec.policy import Access, Outcome, Pin, Traits, Unpin

@@ -16,11 +16,11 @@ import vllm
 from vllm.config.multimodal import MultiModalConfig
 from vllm.multimodal import cache as caches
 
-from cachelaw.adapter import Adapter
+from cachelaw.adapters.adapter import Adapter
+from cachelaw.adapters.media_payloads import UNIT_BYTES, capacity_bytes
 from cachelaw.engines.vllm.media_front_end import carried, copied, labels, prepare
 from cachelaw.engines.vllm.media_segments import segment_name
 from cachelaw.engines.vllm.releases import VERSION, since
-from cachelaw.media_payloads import UNIT_BYTES, capacity_bytes
 from cachelaw_spec import media as spec
 from cachelaw_spec.media import Config, Outcome, Traits
 

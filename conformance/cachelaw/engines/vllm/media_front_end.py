@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from vllm.multimodal import inputs
 
-from cachelaw.media_payloads import label_of, payload_of
+from cachelaw.adapters.media_payloads import label_of, payload_of
 from cachelaw_spec.media import DAMAGED, Config, Send, label
 
 try:

@@ -9,7 +9,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from cachelaw.adapter import Adapter
+from cachelaw.adapters.adapter import Adapter
 from cachelaw.engines.vllm.releases import VERSION, since
 from cachelaw_spec.policy import Access, Config, Outcome, Pin, Traits, Unpin
 

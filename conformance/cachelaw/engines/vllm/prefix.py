@@ -12,9 +12,9 @@ from vllm.lora.request import LoRARequest
 from vllm.multimodal.inputs import MultiModalFeatureSpec, PlaceholderRange
 from vllm.v1.request import RequestStatus
 
-from cachelaw.adapter import Adapter
+from cachelaw.adapters.adapter import Adapter
+from cachelaw.adapters.objects import count_new_objects, footprint, outlives
 from cachelaw.engines.vllm import releases
-from cachelaw.objects import count_new_objects, footprint, outlives
 from cachelaw_spec import prefix
 from cachelaw_spec.prefix import Outcome
 

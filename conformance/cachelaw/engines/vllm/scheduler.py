@@ -11,10 +11,10 @@ from vllm.v1.core.sched.scheduler import Scheduler
 from vllm.v1.outputs import DraftTokenIds, ModelRunnerOutput
 from vllm.v1.request import Request, RequestStatus
 
-from cachelaw.adapter import Adapter
+from cachelaw.adapters.adapter import Adapter
+from cachelaw.adapters.scheduler_loop import SchedulerLoop, Tokens
 from cachelaw.engines.vllm import releases
 from cachelaw.engines.vllm.scheduler_setup import block_hasher, call, new_scheduler, takes
-from cachelaw.scheduler_loop import SchedulerLoop, Tokens
 from cachelaw_spec import scheduler
 
 

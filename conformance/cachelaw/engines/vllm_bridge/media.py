@@ -11,11 +11,11 @@ from vllm.multimodal.cache import MultiModalCacheMissError
 from vllm.multimodal.inputs import MultiModalFeatureSpec
 from vllm.v1.serial_utils import MsgpackDecoder, MsgpackEncoder
 
-from cachelaw import codec
-from cachelaw.adapter import Adapter
+from cachelaw.adapters.adapter import Adapter
 from cachelaw.engines.reference.media import SHARED_TRAITS, stored_in, temporary_cache
 from cachelaw.engines.vllm.media_front_end import carried, labels, prepare
 from cachelaw.engines.vllm_bridge.processes import Remote
+from cachelaw.formats import codec
 from cachelaw_impl.media.vllm import SharedReceiverCache, SharedSenderCache
 from cachelaw_impl.shared import SharedCache
 from cachelaw_spec import media as spec

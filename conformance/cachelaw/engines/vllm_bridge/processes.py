@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 import msgspec
 
-from cachelaw.wire.blame import explain, raised_by_engine
+from cachelaw.adapters.blame import explain, raised_by_engine
 
 _PR_SET_PDEATHSIG = 1
 

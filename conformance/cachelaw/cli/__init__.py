@@ -1,0 +1,68 @@
+"""The `cachelaw` command."""
+
+import importlib
+import io
+import pkgutil
+import signal
+import sys
+import tempfile
+from functools import partial
+from typing import Any
+
+import click
+from hypothesis.configuration import set_hypothesis_home_dir
+
+from cachelaw.cli import commands
+from cachelaw.errors import CachelawError
+from cachelaw.reports.terminal import say
+
+
+class _Commands(click.Group):
+    """Imports a command only when it is used."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [module.name for module in pkgutil.iter_modules(commands.__path__)]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.list_commands(ctx):
+            return None
+        module = importlib.import_module(f"{commands.__name__}.{cmd_name}")
+        command: click.Command = getattr(module, cmd_name)
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except CachelawError as error:
+            say(f"error: {error}", "red", stderr=True)
+            ctx.exit(error.exit_status)
+        except KeyboardInterrupt as interrupt:  # Click's own status would be 1: a broken law.
+            ctx.exit(128 + (interrupt.args or [signal.SIGINT])[0])
+
+
+def _interrupt(number: int, _frame: object) -> None:
+    raise KeyboardInterrupt(number)
+
+
+@click.group(cls=_Commands)
+@click.version_option(package_name="cachelaw")
+@click.pass_context
+def main(context: click.Context) -> None:
+    """Check the caches of an LLM inference engine against their laws.
+
+    \b
+    Exit status:
+      0  nothing is broken
+      1  a law is broken, or a known deviation no longer occurs
+      2  wrong usage or unreadable input
+      3  an engine could not be loaded or driven, or a safety law was never exercised
+    """
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # The locale may be plain ASCII.
+    for ending in (signal.SIGTERM, signal.SIGHUP):  # Unwind, so that the engine is stopped too.
+        if signal.getsignal(ending) == signal.SIG_DFL:
+            signal.signal(ending, _interrupt)
+            context.call_on_close(partial(signal.signal, ending, signal.SIG_DFL))
+    # Hypothesis would otherwise leave a folder in the working directory.
+    set_hypothesis_home_dir(context.with_resource(tempfile.TemporaryDirectory()))
+    context.call_on_close(partial(set_hypothesis_home_dir, None))

@@ -1,0 +1,1 @@
+"""What is written down: values as JSON, history files, and histories as text."""

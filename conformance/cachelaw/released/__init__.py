@@ -1,0 +1,1 @@
+"""Released modules that have moved. `cachelaw` has this folder on its `__path__`."""

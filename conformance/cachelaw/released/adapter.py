@@ -1,0 +1,1 @@
+from cachelaw.adapters.adapter import *  # noqa: F403

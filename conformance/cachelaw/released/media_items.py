@@ -1,0 +1,1 @@
+from cachelaw.adapters.media_items import *  # noqa: F403

@@ -1,0 +1,1 @@
+from cachelaw.adapters.media_payloads import *  # noqa: F403

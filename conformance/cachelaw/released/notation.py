@@ -1,0 +1,1 @@
+from cachelaw.formats.notation import *  # noqa: F403

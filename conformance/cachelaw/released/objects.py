@@ -1,0 +1,1 @@
+from cachelaw.adapters.objects import *  # noqa: F403

@@ -1,0 +1,1 @@
+from cachelaw.adapters.scheduler_loop import *  # noqa: F403

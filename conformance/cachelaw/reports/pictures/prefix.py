@@ -1,0 +1,33 @@
+"""The pool's blocks."""
+
+from collections.abc import Iterator
+
+from cachelaw.reports.pictures import Frame
+from cachelaw.reports.pictures.blocks import Holding, Pool
+from cachelaw_oracle import History
+from cachelaw_spec.prefix import Admit, Extend, Outcome, Reset, Resume
+
+
+def frames(history: History) -> Iterator[Frame]:
+    pool = Pool(history.config.block_size)
+    tokens: dict[str, tuple[int, ...]] = {}
+    hits: dict[str, int] = {}
+    for step in history.steps:
+        operation, outcome = step.operation, step.observation
+        if not isinstance(outcome, Outcome):
+            yield {}
+            continue
+        match operation:
+            case Admit(name, prompt):
+                tokens[name], hits[name] = prompt.tokens, outcome.hit_tokens
+            case Resume(name):
+                hits[name] = outcome.hit_tokens
+            case Extend(name, decoded):
+                tokens[name] += decoded
+            case Reset() if not outcome.refused:
+                pool.forget()
+        yield pool.frame(
+            Holding(name, table, tokens.get(name, ()), hits.get(name, 0))
+            for group in (outcome.tables, *outcome.other_tables)
+            for name, table in sorted(group.items())
+        )

@@ -1,0 +1,1 @@
+"""Running a check: subjects, their known deviations, and the results."""

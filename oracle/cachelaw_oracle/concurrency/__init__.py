@@ -1,0 +1,1 @@
+"""Several real processes on one cache: races, pauses, kills and long soaks."""

@@ -1,0 +1,1 @@
+"""A package for each contract, with its `GENERATOR` and any scopes, theorems and races."""

@@ -1,0 +1,159 @@
+"""The small worlds in which `cachelaw verify` explores vLLM's profiles of the prefix cache."""
+
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import replace
+from itertools import chain
+from typing import Any
+
+from cachelaw_oracle.core.history import Step
+from cachelaw_oracle.explore.scope import Scope
+from cachelaw_spec.prefix import (
+    Abort,
+    Admit,
+    Advance,
+    Commit,
+    Config,
+    Extend,
+    Preempt,
+    Prompt,
+    Release,
+    Reset,
+    Resume,
+    Traits,
+    laws,
+)
+from cachelaw_spec.prefix.operations import Operation
+from cachelaw_spec.prefix.profiles import Pool
+from cachelaw_spec.prefix.state import State, blocks_of, held_blocks
+
+_NAMES = ("p", "q")
+_TRAITS = Traits(
+    prompt_visible_at="allocation", decoded_visible_at="allocation", caller_ensures_written=True
+)
+
+
+def _callers(
+    prompts: tuple[Prompt, ...], longest: int = 0, chunk: int | None = None, preempts: bool = False
+) -> Callable[[State], Iterator[Operation]]:
+    """Two requests at a time, each of which may decode until it has `longest` tokens."""
+
+    def operations(state: State) -> Iterator[Operation]:
+        for name in [name for name in _NAMES if name not in state.requests][:1]:
+            yield from (Admit(name, prompt, chunk) for prompt in prompts)
+        for name, request in state.requests.items():
+            yield Advance(name, chunk)
+            if len(request.content.tokens) < longest:
+                yield Extend(name, (1,), (1,) * state.traits.drafts)
+            if preempts:
+                yield from (Preempt(name), Resume(name, chunk))
+            yield Release(name) if request.running and not request.in_flight else Abort(name)
+        yield from (Commit(), Reset())
+
+    return operations
+
+
+def _view(state: State, pool: Pool) -> Hashable:
+    """Blocks go by their places, and requests by the order in which they came.
+
+    Left out is what only words a violation: who wrote a slot, and what it held before. So is the
+    count of blocks taken, once there has been pressure.
+    """
+    held = chain.from_iterable(blocks_of(state, name) for name in state.requests)
+    place: dict[int | None, int] = {
+        block: index for index, block in enumerate(dict.fromkeys([*held, *pool.line]))
+    }
+    turn = {name: index for index, name in enumerate(state.requests)}
+
+    def placed(holding: Any) -> Hashable:
+        tables = tuple(tuple(map(place.get, table)) for table in holding.tables)
+        return tables, holding.scheduled, holding.published
+
+    return (
+        tuple(state.requests.values()),
+        frozenset((turn[name], placed(holding)) for name, holding in pool.holdings.items()),
+        frozenset((place[b], at, s._replace(writer="")) for (b, at), s in state.written.items()),
+        frozenset(
+            (place[b], at, turn[s.writer], s[0], s[2:]) for (b, at), s in state.planned.items()
+        ),
+        frozenset(
+            (name, tuple(place[b] for n, b in pool.keys if n == name)) for name, _ in pool.keys
+        ),
+        frozenset(map(place.get, state.left_in_flight)),
+        state.made_once,
+        state.under_pressure or (state.visible, state.blocks_taken),
+    )
+
+
+def _shares_a_block(_before: State, _step: Step, after: State) -> bool:
+    return sum(len(blocks_of(after, name)) for name in after.tables) > len(held_blocks(after))
+
+
+def _revives_a_block(before: State, step: Step, _after: State) -> bool:
+    return step.observation.hit_tokens > 0 and not held_blocks(before)
+
+
+def _is_refused(_before: State, step: Step, _after: State) -> bool:
+    return step.observation.refused and not isinstance(step.operation, Reset)
+
+
+def _is_idle(state: State) -> bool:
+    return not state.requests and state.free_blocks in (None, state.config.num_blocks)
+
+
+def _scope(name: str, bounds: str, operations: Any, **more: Any) -> Scope:
+    scope = Scope(
+        name=name,
+        bounds=f"2 requests at a time, resets; {bounds}",
+        profile="vllm-0.35",
+        config=Config(block_size=2, num_blocks=3),
+        traits=_TRAITS,
+        operations=operations,
+        view=_view,
+        sometimes={
+            "two requests share a block": _shares_a_block,
+            "a free block is hit": _revives_a_block,
+            "an allocation is refused": _is_refused,
+        },
+        recoverable={} if "max_steps" in more else {"a pool with every block free": _is_idle},
+        drastic=(Reset,),
+    )
+    return replace(scope, **more)
+
+
+_SHORT, _LONG, _OTHER = Prompt((1, 1)), Prompt((1, 1, 1)), Prompt((2,) * 5)
+
+
+def _decoding(name: str, steps: int, *, deep: bool = False) -> Scope:
+    prompts = _SHORT, Prompt((1,) * 5), replace(_LONG, salt="s")
+    return _scope(
+        name,
+        "a salt, chunks, decoding with drafts to 4 tokens, preemption",
+        _callers(prompts, longest=4, chunk=2, preempts=True),
+        traits=replace(_TRAITS, salt=True, drafts=True),
+        idle=(laws.NO_STALE_NAMES,),
+        max_steps=steps,
+        deep=deep,
+    )
+
+
+def _windowed(name: str, steps: int, *, deep: bool = False) -> Scope:
+    return _scope(
+        name,
+        "a full and a sliding group, chunks, preemption",
+        _callers((_SHORT, _LONG, Prompt((2, 2, 2))), chunk=2, preempts=True),
+        config=Config(block_size=1, num_blocks=6, windows=(None, 2)),
+        traits=replace(_TRAITS, layouts=("FS",)),
+        max_steps=steps,
+        deep=deep,
+    )
+
+
+_SHARING = _scope("sharing", "prompts of 2, 3 and 5 tokens", _callers((_SHORT, _LONG, _OTHER)))
+SCOPES = (
+    _SHARING,
+    _decoding("decoding", 5),
+    _windowed("windows", 6),
+    replace(_SHARING, name="sharing-0.11", profile="vllm-0.11", deep=True),
+    _decoding("decoding-8", 8, deep=True),
+    _windowed("windows-8", 8, deep=True),
+)

@@ -1,0 +1,17 @@
+"""The generator of the `scheduler` contract: more demand than room, and a look at what is left."""
+
+from cachelaw_oracle.contracts.scheduler.moves import moves, probes
+from cachelaw_oracle.contracts.scheduler.plans import plans
+from cachelaw_oracle.contracts.scheduler.simplify import simplify
+from cachelaw_oracle.search.generator import Generator
+
+__all__ = ["GENERATOR"]
+
+GENERATOR = Generator(
+    plans,
+    moves,
+    moves_per_history=14,
+    standard_histories=400,
+    probes=probes,
+    simplify=simplify,
+)

@@ -1,0 +1,1 @@
+"""Histories, the subjects that answer them, and the checker that judges them."""

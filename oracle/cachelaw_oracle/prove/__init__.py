@@ -1,0 +1,1 @@
+"""Proofs about the spec, for all integers."""

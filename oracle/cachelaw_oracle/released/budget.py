@@ -1,0 +1,1 @@
+from cachelaw_oracle.contracts.budget import *  # noqa: F403

@@ -1,0 +1,1 @@
+from cachelaw_oracle.contracts.encoder import *  # noqa: F403

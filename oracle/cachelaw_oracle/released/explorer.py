@@ -1,0 +1,1 @@
+from cachelaw_oracle.explore.explorer import *  # noqa: F403

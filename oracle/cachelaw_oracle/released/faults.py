@@ -1,0 +1,1 @@
+from cachelaw_oracle.concurrency.faults import *  # noqa: F403

@@ -1,0 +1,1 @@
+from cachelaw_oracle.contracts.keys import *  # noqa: F403

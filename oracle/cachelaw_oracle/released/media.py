@@ -1,0 +1,1 @@
+from cachelaw_oracle.contracts.media import *  # noqa: F403

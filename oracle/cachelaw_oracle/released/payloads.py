@@ -1,0 +1,1 @@
+from cachelaw_oracle.concurrency.payloads import *  # noqa: F403

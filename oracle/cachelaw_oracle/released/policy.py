@@ -1,0 +1,1 @@
+from cachelaw_oracle.contracts.policy import *  # noqa: F403

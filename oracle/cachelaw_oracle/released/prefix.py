@@ -1,0 +1,1 @@
+from cachelaw_oracle.contracts.prefix import *  # noqa: F403

@@ -1,0 +1,1 @@
+from cachelaw_oracle.contracts.scheduler import *  # noqa: F403

@@ -1,0 +1,1 @@
+from cachelaw_oracle.explore.scope import *  # noqa: F403

@@ -1,0 +1,1 @@
+from cachelaw_oracle.contracts.shared import *  # noqa: F403

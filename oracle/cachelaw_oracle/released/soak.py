@@ -1,0 +1,1 @@
+from cachelaw_oracle.concurrency.soak import *  # noqa: F403

@@ -1,0 +1,1 @@
+"""Generating histories with Hypothesis, and shrinking those that break a law."""
