@@ -40,7 +40,9 @@ def tables(contract: Contract) -> dict[str, str]:
         for trait in fields(contract.traits)
     ]
     profiles = [(f"`{name}`", profile.summary) for name, profile in contract.profiles.items()]
+    model = DOCS.parent / "spec" / "cachelaw_spec" / contract.name / "model.py"
     return {
+        "model": f"```python\n{model.read_text()}```\n" if model.exists() else "",
         "operations": table(("Operation", "Meaning"), operations),
         "laws": table(("Law", "Level", "Claim", "Exercised by"), laws),
         "traits": table(("Trait", "Default", "Meaning"), traits),

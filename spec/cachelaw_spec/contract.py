@@ -8,6 +8,8 @@ from typing import Any, Literal, NamedTuple, TypeVar
 from cachelaw_spec.renaming import formerly
 
 Level = Literal["safety", "progress", "policy", "advisory"]
+Harm = Literal["wrong-data", "crash", "stall", "leak", "waste"]
+"""What the user of an engine suffers, worst first."""
 Value = TypeVar("Value")
 
 
@@ -22,6 +24,8 @@ class Law:
     """The situation that puts the claim to the test. A run counts how often it arose."""
     needs: str | None = None
     """A trait that must be true for the law to apply."""
+    harm: Harm = "wrong-data"
+    """What follows when it is broken."""
 
 
 @dataclass(frozen=True)
@@ -101,13 +105,15 @@ class Contract:
     could be. It tells apart two faults that raise the same exception in the same operation."""
 
 
-def trait(default: Value, meaning: str, duty: str | None = None) -> Value:
+def trait(
+    default: Value, meaning: str, duty: str | None = None, waives: tuple[str, ...] = ()
+) -> Value:
     """Declare a field of a contract's traits.
 
     `duty` is what the engine's caller must do when the trait is not at its default, because the
-    judge then excuses something that a safety law forbids.
+    judge then excuses something that a safety law forbids. `waives` names those laws.
     """
-    return field(default=default, metadata={"meaning": meaning, "duty": duty})
+    return field(default=default, metadata={"meaning": meaning, "duty": duty, "waives": waives})
 
 
 def operation_name(kind: type) -> str:

@@ -45,18 +45,21 @@ def universal_laws(contract: str) -> UniversalLaws:
             "safety",
             "A valid operation neither raises an exception nor ends the process.",
             premise="any operation",
+            harm="crash",
         ),
         Law(
             f"{contract}.calls-end",
             "progress",
             "A valid operation returns.",
             premise="any operation",
+            harm="stall",
         ),
         Law(
             f"{contract}.follows-profile",
             "policy",
             "An engine that claims a profile answers exactly as that profile does.",
             premise="an operation whose answer the profile fixes",
+            harm="waste",
         ),
     )
 

@@ -1,7 +1,7 @@
 """How a cache is presented to the suite."""
 
-from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 from cachelaw_spec import contracts
@@ -30,6 +30,8 @@ class Adapter:
     engine: str | None = None
     """The engine's name in reports and known deviations. By default, its module's."""
     version: str = "unknown"
+    decides: Mapping[str, str] = field(default_factory=dict, hash=False)
+    """By a law's name, a choice under it that the adapter makes, so a pass is not the engine's."""
 
     def __post_init__(self) -> None:
         if self.contract not in contracts():
