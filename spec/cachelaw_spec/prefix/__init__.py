@@ -6,8 +6,8 @@ follows an engine through a history with the checks of `hits`, `tables` and `pro
 """
 
 from cachelaw_spec.contract import Contract
+from cachelaw_spec.kv import PLACEHOLDER, Lora, Media, Prompt, prefix_of, stamp
 from cachelaw_spec.prefix.caller import why_invalid
-from cachelaw_spec.prefix.identity import PLACEHOLDER, Lora, Media, Prompt, prefix_of, stamp
 from cachelaw_spec.prefix.judge import judge
 from cachelaw_spec.prefix.laws import LAWS
 from cachelaw_spec.prefix.operations import (

@@ -1,6 +1,6 @@
 """The caller's side of the contract. The laws speak only of operations that pass these rules."""
 
-from cachelaw_spec.prefix.identity import PLACEHOLDER, Prompt
+from cachelaw_spec.kv import PLACEHOLDER, Prompt
 from cachelaw_spec.prefix.operations import (
     Abort,
     Admit,

@@ -9,8 +9,8 @@ from collections.abc import Iterable
 from cachelaw_spec.contract import Evidence, Law, Violation
 from cachelaw_spec.copying import replace
 from cachelaw_spec.frozen import FrozenMap
+from cachelaw_spec.kv import Prompt, differences
 from cachelaw_spec.prefix import laws
-from cachelaw_spec.prefix.identity import Prompt, differences
 from cachelaw_spec.prefix.operations import Event, Key
 from cachelaw_spec.prefix.state import Announced, Name, State
 from cachelaw_spec.prefix.windows import block_texts, hittable_texts, possible_hits

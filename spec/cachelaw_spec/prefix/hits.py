@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from itertools import product
 
 from cachelaw_spec.contract import Evidence, Violation
+from cachelaw_spec.kv import Prompt, describe, differences, prefix_of, stamp
 from cachelaw_spec.prefix import laws
-from cachelaw_spec.prefix.identity import Prompt, describe, differences, prefix_of, stamp
 from cachelaw_spec.prefix.state import Address, Slot, State, addresses, read, running
 
 

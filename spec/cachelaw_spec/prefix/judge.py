@@ -9,8 +9,8 @@ from typing import assert_never
 from cachelaw_spec.contract import Evidence, Judgement, Law, Violation, judgement
 from cachelaw_spec.copying import replace
 from cachelaw_spec.frozen import FrozenMap
+from cachelaw_spec.kv import Prompt, followed_by
 from cachelaw_spec.prefix import copies, events, garbage, hits, progress, shadow, tables, windows
-from cachelaw_spec.prefix.identity import Prompt, followed_by
 from cachelaw_spec.prefix.operations import (
     Abort,
     Admit,

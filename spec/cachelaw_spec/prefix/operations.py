@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from cachelaw_spec.prefix.identity import Prompt
+from cachelaw_spec.kv import Prompt
 
 MAX_POOL_TOKENS = 65_536
 MAX_GROUPS = 16

@@ -12,7 +12,7 @@ from typing import assert_never
 from cachelaw_spec.contract import Profile
 from cachelaw_spec.copying import replace
 from cachelaw_spec.frozen import FrozenMap
-from cachelaw_spec.prefix.identity import Lora, Prompt, followed_by, weights_differ
+from cachelaw_spec.kv import Lora, Prompt, followed_by, weights_differ
 from cachelaw_spec.prefix.operations import (
     Abort,
     Admit,

@@ -5,8 +5,8 @@ from typing import get_args
 
 from cachelaw_spec.contract import Evidence, Violation
 from cachelaw_spec.copying import replace
+from cachelaw_spec.kv import Prompt
 from cachelaw_spec.prefix import laws
-from cachelaw_spec.prefix.identity import Prompt
 from cachelaw_spec.prefix.state import Name, Request, State, held_blocks, running, table_of
 from cachelaw_spec.prefix.traits import Moment
 from cachelaw_spec.prefix.windows import block_texts, hittable_texts, possible_hits

@@ -12,8 +12,8 @@ from typing import assert_never
 from cachelaw_spec.contract import Profile
 from cachelaw_spec.copying import replace
 from cachelaw_spec.frozen import FrozenMap
+from cachelaw_spec.kv import Lora, Prompt, followed_by, weights_differ
 from cachelaw_spec.prefix import operations as ops
-from cachelaw_spec.prefix.identity import Lora, Prompt, followed_by, weights_differ
 from cachelaw_spec.prefix.radix_tree import Rank, Tree, evict, insert, match
 from cachelaw_spec.prefix.traits import Traits
 from cachelaw_spec.prefix.windows import block_texts

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from cachelaw_spec.copying import replace
 from cachelaw_spec.frozen import FrozenMap
-from cachelaw_spec.prefix.identity import Prompt
+from cachelaw_spec.kv import Prompt
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,8 @@
 
 from cachelaw_spec.copying import replace
 from cachelaw_spec.frozen import FrozenMap
+from cachelaw_spec.kv import Prompt, followed_by, prefix_of
 from cachelaw_spec.prefix import progress
-from cachelaw_spec.prefix.identity import Prompt, followed_by, prefix_of
 from cachelaw_spec.prefix.state import Address, Slot, State, addresses, held_blocks, running
 
 

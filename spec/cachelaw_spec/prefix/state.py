@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from cachelaw_spec.frozen import FrozenMap
-from cachelaw_spec.prefix.identity import Prompt
+from cachelaw_spec.kv import Prompt
 from cachelaw_spec.prefix.operations import Config, Copy, Key, Table
 from cachelaw_spec.prefix.traits import Traits
 

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 from cachelaw_spec.contract import Evidence, Violation
+from cachelaw_spec.kv import Prompt, prefix_of
 from cachelaw_spec.prefix import laws
-from cachelaw_spec.prefix.identity import Prompt, prefix_of
 from cachelaw_spec.prefix.operations import Config
 from cachelaw_spec.prefix.state import Name, State, running, table_of
 

@@ -11,6 +11,7 @@ from cachelaw_oracle.contracts.prefix.plans import longest_prompt
 from cachelaw_oracle.contracts.prefix.scene import Scene, drain, one_more
 from cachelaw_oracle.core.history import Step
 from cachelaw_oracle.search.generator import Operations, Plan, one_in, pick
+from cachelaw_spec.kv import followed_by
 from cachelaw_spec.prefix import (
     Abort,
     Admit,
@@ -23,7 +24,6 @@ from cachelaw_spec.prefix import (
     Reset,
     Resume,
 )
-from cachelaw_spec.prefix.identity import followed_by
 from cachelaw_spec.prefix.state import State
 
 

@@ -8,6 +8,7 @@ from hypothesis.strategies import DrawFn
 from cachelaw_oracle.contracts.prefix import prompts
 from cachelaw_oracle.core.history import Step
 from cachelaw_oracle.search.generator import Operations, Plan, pick
+from cachelaw_spec.kv import followed_by
 from cachelaw_spec.prefix import (
     Admit,
     Commit,
@@ -16,7 +17,6 @@ from cachelaw_spec.prefix import (
     Prompt,
     Release,
 )
-from cachelaw_spec.prefix.identity import followed_by
 from cachelaw_spec.prefix.state import State, held_blocks, running
 
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 from functools import partial
 
 from cachelaw_oracle.search.generator import Operations
+from cachelaw_spec.kv import followed_by, prefix_of
 from cachelaw_spec.prefix import Admit, Config, Extend, Lora, Prompt
-from cachelaw_spec.prefix.identity import followed_by, prefix_of
 
 
 def simplify(config: Config, operations: Operations) -> Iterator[tuple[Config, Operations]]:

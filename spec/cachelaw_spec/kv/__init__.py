@@ -1,0 +1,47 @@
+"""KV memory, as every contract about KV sees it. This is no contract itself, and has no laws.
+
+- `identity`: when two prefixes are the same.
+- `memory`: a shadow of the blocks, on the device and on the host.
+- `groups`: what a kind of layer reads and writes. Each kind after full attention is a file.
+- `reads`: what is wrong with a slot that a request is told to read.
+"""
+
+from cachelaw_spec.kv.groups import Group, Table
+from cachelaw_spec.kv.identity import (
+    PLACEHOLDER,
+    Lora,
+    Media,
+    Prompt,
+    describe,
+    differences,
+    followed_by,
+    prefix_of,
+    stamp,
+    weights_differ,
+)
+from cachelaw_spec.kv.memory import Address, Memory, Slot, Tier
+from cachelaw_spec.kv.reads import Fault, diagnose
+from cachelaw_spec.kv.sliding import Sliding, attention_groups
+
+__all__ = [
+    "PLACEHOLDER",
+    "Address",
+    "Fault",
+    "Group",
+    "Lora",
+    "Media",
+    "Memory",
+    "Prompt",
+    "Sliding",
+    "Slot",
+    "Table",
+    "Tier",
+    "attention_groups",
+    "describe",
+    "diagnose",
+    "differences",
+    "followed_by",
+    "prefix_of",
+    "stamp",
+    "weights_differ",
+]
