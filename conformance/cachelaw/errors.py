@@ -1,4 +1,4 @@
-"""The two ways in which a command cannot do its job. Each message is meant for the user."""
+"""The ways in which a command cannot do its job. Each message is meant for the user."""
 
 
 class CachelawError(Exception):
@@ -15,3 +15,7 @@ class EngineError(CachelawError):
     """An engine could not be loaded or driven. This says nothing about the laws."""
 
     exit_status = 3
+
+
+class ThreadsLostError(EngineError):
+    """A call hung in a fork, which lacks the engine's threads. From now on it is not forked."""

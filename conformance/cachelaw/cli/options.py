@@ -1,5 +1,6 @@
 """The options of every command that drives an engine."""
 
+import difflib
 from collections.abc import Sequence
 
 import click
@@ -8,6 +9,7 @@ from cachelaw.engines import check_name
 from cachelaw.errors import InputError
 from cachelaw.wire.client import DEFAULT_TIMEOUT_SECONDS
 from cachelaw.wire.program import Program
+from cachelaw_spec import Law, contracts
 
 
 def engines(
@@ -19,6 +21,19 @@ def engines(
     if programs and in_process:
         raise InputError("--in-process is for Python adapters, and cannot run --exec's program")
     return list(dict.fromkeys([*names, *programs])) or ["reference"]
+
+
+def laws_named(name: str) -> list[Law]:
+    """The law of this name, or each contract's if the name leaves the contract out."""
+    every = {law.name: law for contract in contracts().values() for law in contract.laws}
+    wanted = name.strip().lower()
+    if named := [law for full, law in every.items() if wanted in (full, full.partition(".")[2])]:
+        return named
+    close = difflib.get_close_matches(wanted, [*every, *contracts()], n=1, cutoff=0.5)
+    hint = f"did you mean {close[0]}?" if close else "`cachelaw laws` lists them"
+    if wanted in contracts():
+        hint = f"`cachelaw laws {wanted}` lists those of that contract"
+    raise InputError(f"there is no law {name!r}; {hint}")
 
 
 def _not_nan(_context: click.Context, _option: click.Parameter, seconds: float) -> float:

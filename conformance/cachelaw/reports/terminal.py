@@ -26,13 +26,14 @@ from cachelaw.formats.notation import (
     violation_lines,
 )
 from cachelaw.reports.outcomes import error_lines, known_lines
+from cachelaw.run.cover import FileCoverage
 from cachelaw.run.results import Report, SubjectRun, count_verdicts
 from cachelaw.wire.client import LoadedSubject
 from cachelaw_oracle import Step
 from cachelaw_oracle.core.history import Identity
 from cachelaw_spec import Violation
 
-_NUMBERS = ("exercised", "histories", "steps")
+_NUMBERS = ("exercised", "histories", "steps", "statements", "covered")
 _VERDICT_STYLES = {"pass": "green", "fail": "bold red", "error": "bold red"}
 
 
@@ -197,6 +198,8 @@ def _show_subjects(runs: Sequence[SubjectRun], seed: int) -> None:
 def _show_news(run: SubjectRun, told: set[Identity], *, named: bool) -> None:
     """A finding that an earlier subject had too is not told in full again."""
     lines = [line for law in run.laws for line in known_lines(run, law)]
+    if run.also_broken:
+        lines.append(Line(f"left out by --law, and broken: {', '.join(run.also_broken)}", "yellow"))
     if count := run.tally.unrepeated:
         lines.append(
             Line(f"{count} hangs or crashes did not repeat, and are not counted.", "yellow")
@@ -214,6 +217,18 @@ def _show_news(run: SubjectRun, told: set[Identity], *, named: bool) -> None:
     if lines and named:
         say(f"{run.loaded}:", "bold")
     show_lines(lines)
+
+
+def show_coverage(files: Sequence[FileCoverage]) -> None:
+    rows: list[tuple[str | Text, ...]] = []
+    for each in files:
+        names = ", ".join(each.never_entered.values())
+        rows.append((each.file, f"{each.statements:,}", f"{each.covered:,}", names))
+    show_table(("file", "statements", "covered", "never entered"), rows)
+    covered, total = sum(x.covered for x in files), sum(x.statements for x in files)
+    share = f"{covered / max(total, 1):.0%}"
+    say(f"coverage: {covered:,} of {total:,} statements inside functions ({share})", "bold")
+    say()
 
 
 def show_summary(report: Report) -> None:

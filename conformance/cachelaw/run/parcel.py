@@ -38,6 +38,8 @@ class _Run(msgspec.Struct):
     error_history: dict[str, Any] | None
     spawns: bool
     races: Races
+    only: frozenset[str]
+    also_broken: list[str]
 
 
 def pack(run: SubjectRun) -> bytes:
@@ -66,6 +68,8 @@ def pack(run: SubjectRun) -> bytes:
         encode_history(run.error_history, loaded.name) if run.error_history else None,
         subject.spawn is not None,
         tally.races,
+        run.only,
+        run.also_broken,
     )
     return msgspec.json.encode(parcel)
 
@@ -82,4 +86,6 @@ def unpack(data: bytes) -> SubjectRun:
         tally.findings[finding.identity] = finding
     known = {(entry.law, entry.cause): entry for entry in parcel.known}
     error_history = decode_history(parcel.error_history) if parcel.error_history else None
-    return SubjectRun(loaded, tally, known, parcel.fixed, parcel.error, error_history)
+    run = SubjectRun(loaded, tally, known, parcel.fixed, parcel.error, error_history)
+    run.only, run.also_broken = parcel.only, parcel.also_broken
+    return run

@@ -8,6 +8,7 @@ from typing import Any, Literal, get_args
 from cachelaw.formats import codec
 from cachelaw.formats.files import FORMAT
 from cachelaw.formats.histories import encode_history
+from cachelaw.run.cover import FileCoverage
 from cachelaw.run.known import Entry
 from cachelaw.wire.client import LoadedSubject
 from cachelaw_oracle import Finding, History, Tally
@@ -32,10 +33,17 @@ class SubjectRun:
     replays: dict[Identity, str] = field(default_factory=dict)
     """For each finding that has been saved, the command that replays it."""
     error_replay: str | None = None
+    only: frozenset[str] = frozenset()
+    """The names of the only laws that count, or none for all."""
+    also_broken: list[str] = field(default_factory=list)
+    """The laws that do not count, and were seen to break."""
+
+    def counts(self, law: str) -> bool:
+        return not self.only or law in self.only
 
     @property
     def laws(self) -> tuple[Law, ...]:
-        return self.loaded.subject.contract.laws
+        return tuple(law for law in self.loaded.subject.contract.laws if self.counts(law.name))
 
     @property
     def duties(self) -> list[str]:
@@ -95,6 +103,7 @@ class Report:
     """The engines that could not be loaded, with the reason."""
     seeds: int = 1
     """How many seeds were run, counting up from `seed`."""
+    coverage: list[FileCoverage] | None = None
 
     def laws_with(self, verdict: Verdict) -> list[Law]:
         return [law for run in self.runs for law in run.laws if run.verdict(law) == verdict]
@@ -121,7 +130,22 @@ class Report:
             "results": [_result(run, law) for run in self.runs for law in run.laws],
             "subjects": [_subject(run) for run in self.runs],
             "unloaded": [{"engine": name, "error": why} for name, why in self.unloaded.items()],
+            **({} if self.coverage is None else _coverage(self.coverage)),
         }
+
+
+def _coverage(files: list[FileCoverage]) -> dict[str, Any]:
+    return {
+        "coverage": [
+            {"file": each.file, "statements": each.statements, "covered": each.covered}
+            for each in files
+        ],
+        "never_entered": [
+            {"file": each.file, "function": function, "line": line}
+            for each in files
+            for line, function in each.never_entered.items()
+        ],
+    }
 
 
 def _where(loaded: LoadedSubject) -> dict[str, Any]:

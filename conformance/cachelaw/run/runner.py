@@ -1,10 +1,10 @@
 """Checking one subject: first its known deviations, then the search."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
-from cachelaw.errors import EngineError, InputError
+from cachelaw.errors import EngineError, InputError, ThreadsLostError
 from cachelaw.run.known import Deviation
 from cachelaw.run.results import SubjectRun
 from cachelaw.wire.client import LoadedSubject
@@ -12,9 +12,8 @@ from cachelaw_oracle import Step, Tally, search
 from cachelaw_oracle.concurrency.linearizer import linearize
 from cachelaw_oracle.concurrency.racing import race
 from cachelaw_oracle.core.checker import begin, replay_steps
-from cachelaw_oracle.core.subject import Driver
 from cachelaw_oracle.search.generator import Effort
-from cachelaw_spec.universal import Raised
+from cachelaw_spec.universal import Raised, universal_laws
 
 _ADAPTERS_ERROR = "an error of the adapter"
 
@@ -24,46 +23,71 @@ def peers(loaded: LoadedSubject, subjects: Sequence[LoadedSubject]) -> int:
     return sum(each.subject.contract is loaded.subject.contract for each in subjects)
 
 
+@dataclass(frozen=True)
+class Settings:
+    """What is asked of every subject in a run."""
+
+    seed: int
+    effort: Effort
+    deviations: Sequence[Deviation] = ()
+    laws: frozenset[str] = frozenset()
+    """The names of the only laws that count, or none for all."""
+
+
 def check_subject(
     loaded: LoadedSubject,
-    seed: int,
-    effort: Effort,
-    deviations: Iterable[Deviation] = (),
-    show_progress: Callable[[Tally], None] = lambda _tally: None,
+    settings: Settings,
     subjects: int = 1,
+    show_progress: Callable[[Tally], None] = lambda _tally: None,
 ) -> SubjectRun:
     """It starts on a fresh engine, so that its result owes nothing to the subjects before it."""
-    run, driver = SubjectRun(loaded), _Forgiving(loaded.subject.driver)
+    run = SubjectRun(loaded, only=settings.laws)
+    try:
+        _search(run, settings, subjects, show_progress)
+    except ThreadsLostError:
+        return check_subject(loaded, settings, subjects, show_progress)
+    except EngineError as error:
+        run.error = run.error or str(error)
+    _set_errors_apart(run)
+    found = run.tally.findings
+    run.also_broken = sorted({law for law, _ in found if not run.counts(law)})
+    run.tally.findings = {key: each for key, each in found.items() if run.counts(key[0])}
+    return run
+
+
+def _search(
+    run: SubjectRun, settings: Settings, subjects: int, show_progress: Callable[[Tally], None]
+) -> None:
+    loaded, seed, effort = run.loaded, settings.seed, settings.effort
 
     def watch(tally: Tally) -> bool:
         run.tally = tally  # What was found stays found if the engine is lost later.
         show_progress(tally)
-        return driver.error is not None
+        return run.error is not None
 
-    try:
-        driver.restart()
-        # Only its own history can retire an entry: a search may simply miss it.
-        for deviation in (each for each in deviations if each.covers(loaded)):
+    loaded.subject.driver.restart()
+    # Only its own history can retire an entry: a search may simply miss it.
+    for deviation in settings.deviations:
+        if deviation.covers(loaded) and run.counts(deviation.entry.law):
             (_judge_known if deviation.history.concurrent else _try_known)(run, deviation)
-        given, subject = list(run.tally.findings.values()), replace(loaded.subject, driver=driver)
-        run.tally = search(subject, seed, effort, watch=watch, given=given, subjects=subjects)
-        if not driver.error:
-            race(loaded.subject, seed, effort, run.tally, watch=watch, subjects=subjects)
-    except EngineError as error:
-        run.error = str(error)
-    run.error = driver.error or run.error
-    _set_errors_apart(run)
-    return run
+    subject, given = replace(loaded.subject, driver=_Forgiving(run)), [*run.tally.findings.values()]
+    run.tally = search(
+        subject, seed, effort, watch=watch, given=given, subjects=subjects, laws=settings.laws
+    )
+    universal = universal_laws(subject.contract.name)
+    raced = any(law.needs == "processes" or law in universal for law in run.laws)
+    if raced and not run.error:
+        race(loaded.subject, seed, effort, run.tally, watch=watch, subjects=subjects)
 
 
 class _Forgiving:
     """Passes an adapter's error off as an exception, so that the search shrinks it too."""
 
-    def __init__(self, driver: Driver) -> None:
-        self._driver, self.restart = driver, driver.restart
+    def __init__(self, run: SubjectRun) -> None:
+        self._run, self._driver = run, run.loaded.subject.driver
+        self.restart = self._driver.restart
         self._has_opened = False
         self._unopened: Raised | None = None
-        self.error: str | None = None
 
     def open(self, config: Any) -> None:
         try:
@@ -81,7 +105,9 @@ class _Forgiving:
             return self._forgive(error)
 
     def _forgive(self, error: EngineError) -> Raised:
-        self.error = self.error or str(error)
+        if isinstance(error, ThreadsLostError):
+            raise error
+        self._run.error = self._run.error or str(error)
         self.restart()  # After a stray line, the replies would be out of step.
         return Raised(_ADAPTERS_ERROR, str(error))
 

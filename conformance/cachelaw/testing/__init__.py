@@ -15,7 +15,7 @@ from cachelaw.adapters.adapter import Adapter
 from cachelaw.errors import CachelawError, EngineError
 from cachelaw.reports.outcomes import outcome_of
 from cachelaw.run.known import load_known
-from cachelaw.run.runner import check_subject, peers
+from cachelaw.run.runner import Settings, check_subject, peers
 from cachelaw.run.saving import replay_arguments
 from cachelaw.testing.searches import Search
 from cachelaw.wire.client import DEFAULT_TIMEOUT_SECONDS, Engine, connect
@@ -116,7 +116,7 @@ def _cases(declared: _Declaration, metafunc: pytest.Metafunc) -> Iterator[Any]:
     for seed in seeds:
         for number, loaded in enumerate(subjects):
             count = peers(loaded, subjects)
-            check = partial(check_subject, loaded, seed, effort, deviations, subjects=count)
+            check = partial(check_subject, loaded, Settings(seed, effort, deviations), count)
             search = Search(metafunc.definition.nodeid, number, seed, effort, check, replay)
             words = [loaded.name] * (count > 1) + [f"seed{seed}"] * (len(seeds) > 1)
             grouped = config.pluginmanager.has_plugin("xdist") or hasattr(config, "workerinput")

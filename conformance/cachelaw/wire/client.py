@@ -11,11 +11,12 @@ import msgspec
 
 from cachelaw.adapters.adapter import Adapter
 from cachelaw.engines import load_adapters
-from cachelaw.errors import EngineError
+from cachelaw.errors import EngineError, ThreadsLostError
 from cachelaw.formats import codec
 from cachelaw.wire import messages
+from cachelaw.wire.meter import Cover
 from cachelaw.wire.program import Executed, Program, quote
-from cachelaw.wire.transport import LOAD_SECONDS, InProcess, Supervised, Transport
+from cachelaw.wire.transport import LOAD_SECONDS, InProcess, Job, Supervised, Transport
 from cachelaw_oracle import Subject
 from cachelaw_spec import Contract, contracts
 from cachelaw_spec.universal import Crashed, Hung, Raised
@@ -52,10 +53,18 @@ class _Link:
     transport: Transport
     step_seconds: float
     start_seconds: float
+    calls: list[messages.Call] = field(default_factory=list, init=False)
+    """Those that the open cache has had."""
 
-    def ask(self, call: messages.Call, seconds: float) -> Any:
+    def ask(self, call: messages.Call, seconds: float, *, hurried: bool = False) -> Any:
         """A reply that fits the call, or `Crashed` or `Hung`."""
-        line = self.transport.exchange(msgspec.json.encode(call), seconds)
+        encoded = msgspec.json.encode(call)
+        if isinstance(call, messages.Open):
+            self.calls.clear()
+        self.calls.append(call)
+        line = self.transport.exchange(encoded, seconds)
+        if isinstance(line, Hung) and self.transport.threads.missing and not hurried:
+            self._suspect_the_fork(seconds)
         if not isinstance(line, bytes):
             return line
         try:
@@ -68,9 +77,30 @@ class _Link:
             raise _bad_reply(call, line, f"it is `{messages.tag(type(reply))}`")
         return reply
 
+    def _suspect_the_fork(self, seconds: float) -> None:
+        """Return only if the last call also hangs in a process that has loaded the engine itself.
+
+        The calls of a race cannot be made again, so there the fork is always blamed.
+        """
+        threads, (*earlier, last) = self.transport.threads, self.calls
+        threads.needed = True
+        if not isinstance(self.calls[0], messages.Join):
+            for call in earlier:
+                opens = isinstance(call, messages.Open)
+                allowed = self.start_seconds if opens else self.step_seconds
+                self.transport.exchange(msgspec.json.encode(call), allowed)
+            if isinstance(self.transport.exchange(msgspec.json.encode(last), seconds), Hung):
+                threads.needed = False
+                return
+        raise ThreadsLostError("the threads that it starts at import did not survive a fork")
+
     def insist(self, call: messages.Describe | messages.Open) -> Any:
         """Outside an operation, a crash or a hang is no finding."""
-        reply, name = self.ask(call, self.start_seconds), messages.tag(type(call))
+        name, reply = messages.tag(type(call)), Hung()
+        if self.transport.threads.missing:  # A fork that waits for a lost thread would take long.
+            reply = self.ask(call, START_TIMEOUTS * self.step_seconds)
+        if isinstance(reply, Hung):
+            reply = self.ask(call, self.start_seconds)
         if isinstance(reply, Crashed) and isinstance(call, messages.Open):
             reply = self.ask(call, self.start_seconds)  # The last cache may have died when dropped.
         if isinstance(reply, Crashed):
@@ -90,6 +120,7 @@ def connect(
     in_process: bool = False,
     timeout_seconds: float = DEFAULT_TIMEOUT_SECONDS,
     path: Sequence[str] = (),
+    cover: Cover | None = None,
 ) -> Iterator[list[LoadedSubject]]:
     """Load an engine, and yield its subjects for the wanted contracts, or for all."""
     transport: Transport
@@ -99,9 +130,9 @@ def connect(
     elif isinstance(engine, tuple):
         transport = InProcess(engine)
     elif in_process:
-        transport = InProcess(load_adapters(engine, wanted))
+        transport = InProcess(load_adapters(engine, wanted), cover)
     else:
-        transport = Supervised(engine, wanted, path)
+        transport = Supervised(Job(engine, tuple(wanted), cover), path)
     with closing(transport):
         link = _Link(transport, timeout_seconds, start_seconds)
         reply: messages.Described = link.insist(messages.Describe(messages.FORMAT))
@@ -149,7 +180,7 @@ class _WireDriver:
         call, seconds = messages.Step(codec.encode_operation(operation)), self._link.step_seconds
         brief = min(seconds, max(0.02, 50 * self._usual_seconds))
         started = time.monotonic()
-        reply = self._link.ask(call, brief if hurried else seconds)
+        reply = self._link.ask(call, brief if hurried else seconds, hurried=hurried)
         if isinstance(reply, messages.Observed):
             self._usual_seconds += (time.monotonic() - started - self._usual_seconds) / 16
         return self._observation(operation, call, reply)

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from cachelaw.errors import EngineError, InputError
 from cachelaw.wire.messages import MAX_LINE_BYTES
-from cachelaw.wire.transport import ending, last_words
+from cachelaw.wire.transport import Threads, ending, last_words
 from cachelaw_spec.universal import Crashed, Hung
 
 _POLL_SECONDS = 0.1
@@ -47,6 +47,7 @@ class Executed:
     def __init__(self, program: Program) -> None:
         self._words = shlex.split(program.command)
         self._run: _Run | None = None
+        self.threads = Threads()
 
     def exchange(self, line: bytes, seconds: float) -> bytes | Crashed | Hung:
         self._run = self._run or _Run(self._words)

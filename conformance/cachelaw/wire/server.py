@@ -25,7 +25,9 @@ class Server:
         self._pauser = Pauser()
         self._wait: Callable[[], None] | None = None
 
-    def serve(self, calls: BinaryIO, replies: BinaryIO) -> None:
+    def serve(
+        self, calls: BinaryIO, replies: BinaryIO, after_call: Callable[[], None] = lambda: None
+    ) -> None:
         """Answer calls until they end. Only here can an operation be paused."""
 
         def send(reply: bytes) -> None:
@@ -39,6 +41,7 @@ class Server:
         self._wait = wait
         for line in calls:
             send(self.answer(line))
+            after_call()
 
     def answer(self, line: bytes) -> bytes:
         try:

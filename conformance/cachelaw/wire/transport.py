@@ -1,5 +1,6 @@
 """Carrying lines to an engine: in a supervised child, or in this process for a debugger."""
 
+import json
 import os
 import signal
 import socket
@@ -9,21 +10,64 @@ import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
-from typing import IO, Protocol
+from dataclasses import dataclass
+from typing import IO, Protocol, TypeVar
 
 import msgspec
 
 from cachelaw.adapters.adapter import Adapter
 from cachelaw.errors import EngineError
 from cachelaw.wire.messages import MAX_LINE_BYTES
+from cachelaw.wire.meter import Cover, Meter
 from cachelaw.wire.server import Server
 from cachelaw_spec.universal import Crashed, Hung
 
 LOAD_SECONDS = 300.0
-WORK, BRANCH, KILL = b"w", b"b", b"k"
+WORK, RELOAD, BRANCH, KILL = b"w", b"r", b"b", b"k"
+Message = TypeVar("Message")
+
+
+class Job(msgspec.Struct, frozen=True):
+    """What the engine's process is started with."""
+
+    engine: str
+    contracts: tuple[str, ...]
+    cover: Cover | None = None
+    works_itself: bool = False
+    """It answers calls on its socket, and is no fork server."""
+
+    def command(self, stream: socket.socket) -> list[str]:
+        job = json.dumps(msgspec.to_builtins(self))  # This keeps a path that is not UTF-8.
+        return [sys.executable, "-m", "cachelaw.wire.fork_server", str(stream.fileno()), job]
+
+    @staticmethod
+    def decode(text: str) -> "Job":
+        return msgspec.convert(json.loads(text), Job)
+
+
+class Loaded(msgspec.Struct):
+    """The first line from the engine's process."""
+
+    problem: str | None = None
+    left_threads: bool = False
+
+
+@dataclass
+class Threads:
+    """What is known of the threads that an engine starts at import. A fork has none of them."""
+
+    exist: bool = False
+    needed: bool = False
+    """So each worker loads the engine anew."""
+
+    @property
+    def missing(self) -> bool:
+        return self.exist and not self.needed
 
 
 class Transport(Protocol):
+    threads: Threads
+
     def exchange(self, line: bytes, seconds: float) -> bytes | Crashed | Hung:
         """The reply to a call. After a crash or a hang, the next call meets a fresh engine."""
 
@@ -39,8 +83,11 @@ class Transport(Protocol):
 
 
 class InProcess:
-    def __init__(self, adapters: Sequence[Adapter]) -> None:
-        self._server = Server(adapters)
+    def __init__(self, adapters: Sequence[Adapter], cover: Cover | None = None) -> None:
+        self._server, self.threads = Server(adapters), Threads()
+        if cover:
+            cover.locate()
+        self._meter = cover and Meter(cover)
 
     def exchange(self, line: bytes, seconds: float) -> bytes:
         return self._server.answer(line)
@@ -55,29 +102,25 @@ class InProcess:
         raise EngineError("an engine in this process has no further processes")
 
     def close(self) -> None:
+        if self._meter:
+            self._meter.stop()
         self._server.close()
 
 
 class Supervised:
     """See `fork_server` for the other side."""
 
-    def __init__(self, engine: str, contracts: Sequence[str], path: Sequence[str] = ()) -> None:
+    def __init__(self, job: Job, path: Sequence[str] = ()) -> None:
         """`path` replaces the folders that the engine is imported from."""
+        self._measured = bool(job.cover)
         imports = {"PYTHONPATH": os.pathsep.join(path)} if path else {}
         self._control, theirs = socket.socketpair()
         self._stream: socket.socket | None = None
         self._output: IO[bytes] = tempfile.TemporaryFile()  # noqa: SIM115 - closed by close()
         self._scratch = tempfile.TemporaryDirectory(prefix="cachelaw-", ignore_cleanup_errors=True)
         with theirs:
-            arguments = [
-                "-m",
-                "cachelaw.wire.fork_server",
-                str(theirs.fileno()),
-                engine,
-                *contracts,
-            ]
             self._server = subprocess.Popen(
-                [sys.executable, *arguments],
+                job.command(theirs),
                 stdin=subprocess.DEVNULL,
                 stdout=self._output,
                 stderr=self._output,
@@ -88,17 +131,19 @@ class Supervised:
                 env={"PYTHONHASHSEED": "0", **os.environ, **imports, "TMPDIR": self._scratch.name},
             )
         try:
-            if problem := self._hear_server():
-                raise EngineError(problem)
+            self.threads = Threads(self._await_load(self._control).left_threads)
         except BaseException:
             self.close()
             raise
 
     def exchange(self, line: bytes, seconds: float) -> bytes | Crashed | Hung:
         if self._stream is None:
+            order = RELOAD if self.threads.needed else WORK
             self._stream, theirs = socket.socketpair()
             with theirs, suppress(OSError):  # A dead fork server shows below, as an empty reply.
-                socket.send_fds(self._control, [WORK], [theirs.fileno()])
+                socket.send_fds(self._control, [order], [theirs.fileno()])
+            if order == RELOAD:
+                self._await_load(self._stream)
         try:
             self._stream.settimeout(seconds)
             self._stream.sendall(line + b"\n")
@@ -121,17 +166,21 @@ class Supervised:
         with inherited, theirs, suppress(OSError):
             socket.send_fds(inherited, [BRANCH], [theirs.fileno()])
         with closing(self._control):
-            yield
+            try:
+                yield
+            finally:
+                self._let_worker_save()
 
     def another(self) -> Transport:
         self.restart()  # A fork server takes no orders while it has a worker.
         ours, theirs = socket.socketpair()
         with theirs, suppress(OSError):
             socket.send_fds(self._control, [BRANCH], [theirs.fileno()])
-        return _Sibling(ours, self._output)
+        return _Sibling(ours, self)
 
     def close(self) -> None:
         if self._server.returncode is None:
+            self._let_worker_save()
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._server.pid, signal.SIGKILL)
             self._server.wait()
@@ -140,35 +189,45 @@ class Supervised:
                 resource.close()
         self._scratch.cleanup()
 
-    def _end_worker(self) -> int:
-        with suppress(OSError):
-            self._control.sendall(KILL)
-        status = self._hear_server()
-        if self._stream is not None:
-            self._stream.close()
-        self._stream = None
-        return int(status or 0)
+    def _let_worker_save(self) -> None:
+        if self._measured:
+            with suppress(EngineError):
+                self.restart()
 
-    def _hear_server(self) -> str | int | None:
+    def _end_worker(self) -> int:
+        stream, self._stream = self._stream, None
+        with stream or nullcontext():
+            with suppress(OSError):
+                self._control.sendall(KILL)
+            return self._hear(self._control, int)
+
+    def _await_load(self, stream: socket.socket) -> Loaded:
+        loaded = self._hear(stream, Loaded)
+        if loaded.problem:
+            raise EngineError(loaded.problem)
+        return loaded
+
+    def _hear(self, stream: socket.socket, kind: type[Message]) -> Message:
         try:
-            line = _read_line(self._control, LOAD_SECONDS)
+            line = _read_line(stream, LOAD_SECONDS)
         except TimeoutError:
             raise EngineError(f"its process was silent for {LOAD_SECONDS:.0f} seconds") from None
         except (EOFError, OSError):
             self._output.seek(max(0, self._output.seek(0, os.SEEK_END) - 1000))
             words = last_words(self._output.read())
             raise EngineError(f"its process ended outside any operation{words}") from None
-        message: str | int | None = msgspec.json.decode(line)
-        return message
+        return msgspec.json.decode(line, type=kind)
 
 
 class _Sibling(Supervised):
     """A fork of a fork server. It ends, with its worker, when its control socket closes."""
 
-    def __init__(self, control: socket.socket, output: IO[bytes]) -> None:
-        self._control, self._stream, self._output = control, None, output
+    def __init__(self, control: socket.socket, parent: Supervised) -> None:
+        self._control, self._stream, self._output = control, None, parent._output
+        self.threads, self._measured = parent.threads, parent._measured
 
     def close(self) -> None:
+        self._let_worker_save()
         for resource in filter(None, (self._stream, self._control)):
             resource.close()
 

@@ -1,7 +1,7 @@
 """The search: many generated histories on one subject, and the distinct findings among them."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from dataclasses import astuple, dataclass, field, replace
 from operator import add
@@ -88,18 +88,20 @@ def search(
     given: Iterable[Finding] = (),
     shrinks: bool = True,
     subjects: int = 1,
+    laws: Collection[str] = (),
 ) -> Tally:
     """Test a subject, and shrink what is found.
 
     `watch` is called after each history, and ends the search by returning True. `given` findings
     are taken as already found and shrunk. `subjects` is how many the engine has for this contract.
+    If `laws` are named, only their findings are shrunk and confirmed.
     """
     run = _Search(subject, generator_for(subject.contract).histories(effort, subjects), watch)
     for finding in given:
         run.accept(finding)
     run.generate(seed)
     if shrinks:
-        run.settle()
+        run.settle(laws)
     return run.tally
 
 
@@ -162,10 +164,12 @@ class _Search:
         if isinstance(last.observation, Hung):
             self.known_to_hang.add(operation_name(type(last.operation)))
 
-    def settle(self) -> None:
+    def settle(self, laws: Collection[str]) -> None:
         findings = self.tally.findings
         while self.witnesses:
             identity, witnesses = self.witnesses.popitem()
+            if laws and identity[0] not in laws:
+                continue
             shrunk: list[Finding] = []
             for witness in witnesses:
                 small = shrink(self.subject, witness, self.known_to_hang)

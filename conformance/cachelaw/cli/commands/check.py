@@ -1,6 +1,7 @@
 """`cachelaw check`"""
 
 import sys
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from pathlib import Path
@@ -13,11 +14,13 @@ from cachelaw.errors import EngineError, InputError
 from cachelaw.formats.files import check_writable
 from cachelaw.reports import terminal, write_reports
 from cachelaw.run import parallel
-from cachelaw.run.known import Deviation, add_known, load_known
+from cachelaw.run.cover import read_coverage
+from cachelaw.run.known import add_known, load_known
 from cachelaw.run.results import Report, SubjectRun
-from cachelaw.run.runner import check_subject, peers
+from cachelaw.run.runner import Settings, check_subject, peers
 from cachelaw.run.saving import replay_arguments, save_histories
 from cachelaw.wire.client import LoadedSubject, connect
+from cachelaw.wire.meter import Cover
 from cachelaw.wire.program import Program
 from cachelaw_oracle import Tally
 from cachelaw_oracle.search.generator import Effort, generator_for
@@ -36,6 +39,10 @@ FILE = click.Path(path_type=Path)
     type=click.Choice(list(contracts()), case_sensitive=False),
     help="Check only this contract. May be repeated.",
 )
+@click.option(
+    "--subject", "subjects", multiple=True, metavar="NAME", help="Only this subject. Likewise."
+)
+@click.option("--law", "laws", multiple=True, metavar="NAME", help="Only this law. Likewise.")
 @click.option("--seed", default=0, show_default=True, help="The same seed repeats a run.")
 @click.option(
     "--effort",
@@ -54,6 +61,13 @@ FILE = click.Path(path_type=Path)
 @click.option("--verbose", "-v", is_flag=True, help="Show each subject's table of laws.")
 @click.option("--known", type=FILE, metavar="FILE", help="Accept the deviations in this TOML file.")
 @click.option("--write-known", type=FILE, metavar="FILE", help="Add the findings to such a file.")
+@click.option(
+    "--cover",
+    "packages",
+    multiple=True,
+    metavar="PACKAGE",
+    help="Measure which of this package's statements the run reaches. May be repeated.",
+)
 @click.option("--json", "json_path", type=FILE, metavar="FILE", help="Write the report as JSON.")
 @click.option("--junit", type=FILE, metavar="FILE", help="Write it as JUnit XML.")
 @click.option("--html", type=FILE, metavar="FILE", help="Write it as a page, with pictures.")
@@ -71,12 +85,15 @@ def check(
     names: tuple[str, ...],
     programs: tuple[Program, ...],
     wanted: tuple[str, ...],
+    subjects: tuple[str, ...],
+    laws: tuple[str, ...],
     seed: int,
     effort: Effort,
     jobs: int | None,
     verbose: bool,
     known: Path | None,
     write_known: Path | None,
+    packages: tuple[str, ...],
     json_path: Path | None,
     junit: Path | None,
     html: Path | None,
@@ -94,15 +111,25 @@ def check(
     _check_outputs([path for path in outputs.values() if path], known, write_known)
     deviations = load_known(known) if known else []
     jobs = 1 if in_process else jobs or parallel.usable_cores()
+    settings = Settings(seed, effort, deviations, _law_names(laws, wanted))
+    loadable = sorted({name.partition(".")[0] for name in settings.laws}) or wanted
+    cover = _cover(packages, programs)
 
-    report = Report(seed, effort)
+    report, offered = Report(seed, effort), list[str]()
     for engine in engines:
         runs: dict[int, SubjectRun] = {}
         try:
             with connect(
-                engine, wanted, in_process=in_process, timeout_seconds=timeout_seconds
-            ) as subjects:
-                for index, run in _check_engine(subjects, report, deviations, jobs):
+                engine,
+                loadable,
+                in_process=in_process,
+                timeout_seconds=timeout_seconds,
+                cover=cover,
+            ) as loaded:
+                offered += [each.name for each in loaded]
+                if len(engines) == 1:
+                    _refuse_absent(subjects, offered, cover)
+                for index, run in _check_engine(loaded, subjects, settings, jobs):
                     save_histories(run, save, replay_arguments(engine, timeout_seconds))
                     runs[index] = run
         except EngineError as error:
@@ -112,19 +139,53 @@ def check(
             finished = [runs[index] for index in sorted(runs)]
             report.runs += finished
             terminal.show_runs(finished, seed, verbose=verbose)
-    _note_missing_contracts(report, list(map(str, engines)), wanted)
+    if not (subjects and offered):
+        needed = wanted if report.runs and not laws else () if report.runs else tuple(loadable)
+        _note_missing_contracts(report, list(map(str, engines)), needed)
     if unused := sum(
         not any(each.covers(run.loaded) for run in report.runs) for each in deviations
     ):
         terminal.say(f"{known}: {unused} of its entries are for other subjects or versions.")
 
+    if cover:
+        report.coverage = read_coverage(cover)
+        terminal.show_coverage(report.coverage)
     terminal.show_summary(report)
     write_reports(report, outputs)
     if write_known:
         found = [(run.loaded, each) for run in report.runs for each in run.tally.findings.values()]
         added = add_known(write_known, [pair for pair in found if pair[1].repeats])
         terminal.say(f"{write_known}: {added} added. Give each new entry its reason and link.")
+    if not report.unloaded:
+        _refuse_absent(subjects, offered, cover)
     sys.exit(report.exit_status)
+
+
+def _law_names(laws: tuple[str, ...], wanted: tuple[str, ...]) -> frozenset[str]:
+    names: set[str] = set()
+    for asked in laws:
+        named = [law.name for law in options.laws_named(asked)]
+        if not (within := [x for x in named if not wanted or x.partition(".")[0] in wanted]):
+            raise InputError(f"{named[0]} is not a law of {' or '.join(wanted)}")
+        names.update(within)
+    return frozenset(names)
+
+
+def _cover(packages: tuple[str, ...], programs: tuple[Program, ...]) -> Cover | None:
+    if not packages:
+        return None
+    if programs:
+        raise InputError("--cover is for Python adapters, and cannot measure --exec's program")
+    folder = tempfile.TemporaryDirectory(prefix="cachelaw-", ignore_cleanup_errors=True)
+    return Cover(packages, click.get_current_context().with_resource(folder))
+
+
+def _refuse_absent(subjects: tuple[str, ...], offered: list[str], cover: Cover | None) -> None:
+    if offered and (absent := [name for name in subjects if name not in offered]):
+        there_are = ", ".join(dict.fromkeys(offered))
+        raise InputError(f"there is no subject {absent[0]!r}; there are {there_are}")
+    if cover and (absent := [name for name in cover.packages if name not in cover.places()]):
+        raise InputError(f"--cover: the engine can import no Python source named {absent[0]!r}")
 
 
 def _check_outputs(reports: list[Path], known: Path | None, write_known: Path | None) -> None:
@@ -141,19 +202,20 @@ def _check_outputs(reports: list[Path], known: Path | None, write_known: Path | 
 
 
 def _check_engine(
-    subjects: list[LoadedSubject], report: Report, deviations: list[Deviation], jobs: int
+    offered: list[LoadedSubject], names: tuple[str, ...], settings: Settings, jobs: int
 ) -> Iterator[tuple[int, SubjectRun]]:
+    """A subject that is picked by name gets the same histories as it does among all."""
+    subjects = [each for each in offered if not names or each.name in names]
     if not subjects:
         return
     goals, costs = [], []
     for loaded in subjects:
         generator = generator_for(loaded.subject.contract)
-        goals.append(generator.histories(report.effort, peers(loaded, subjects)))
+        goals.append(generator.histories(settings.effort, peers(loaded, offered)))
         costs.append(goals[-1] * generator.moves_per_history)
 
     def check_one(index: int, watch: Callable[[Tally], None]) -> SubjectRun:
-        loaded, shared_by = subjects[index], peers(subjects[index], subjects)
-        return check_subject(loaded, report.seed, report.effort, deviations, watch, shared_by)
+        return check_subject(subjects[index], settings, peers(subjects[index], offered), watch)
 
     first, count = subjects[0], len(subjects)
     title = str(first) if count == 1 else f"{count} subjects of {first.title}"

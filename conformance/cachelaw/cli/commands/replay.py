@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from cachelaw.cli import options
-from cachelaw.errors import EngineError, InputError
+from cachelaw.errors import EngineError, InputError, ThreadsLostError
 from cachelaw.formats.histories import load_history
 from cachelaw.formats.notation import (
     history_lines,
@@ -57,7 +57,12 @@ def replay(
             if not subjects:
                 raise EngineError(f"it has no adapter for {history.contract}")
             run = _judge_again if history.concurrent else _replay
-            broken = run(_choose(subjects, subject, recorded_on, history), history, path)
+            loaded = _choose(subjects, subject, recorded_on, history)
+            try:
+                broken = run(loaded, history, path)
+            except ThreadsLostError as error:
+                terminal.say(f"Once more in a freshly started process, as {error}.", "yellow")
+                broken = run(loaded, history, path)
     except EngineError as error:
         raise EngineError(f"cannot replay on {engine}: {error}") from None
     if not broken:
