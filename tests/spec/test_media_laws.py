@@ -60,13 +60,13 @@ def test_a_right_pair_is_not_flagged(cache):
     assert tally.findings == {}
 
 
-@pytest.mark.parametrize(("capacity", "owed"), [(1, False), (2, True)])
-def test_another_senders_copy_may_displace_an_item(capacity, owed):
+@pytest.mark.parametrize(("capacity", "must_reuse"), [(1, False), (2, True)])
+def test_another_senders_copy_may_displace_an_item(capacity, must_reuse):
     sends = Send("r1", ("a",)), Send("r2", ("a",), sender=1), Send("r3", ("a",))
     steps = [step for send in sends for step in whole(send)]
     assert not run(adapter_for(KeepsACopyForEachSender), Config(capacity), *steps).findings
     forgets = run(adapter_for(ForgetsOneSenderForAnother), Config(capacity), *steps)
-    assert bool(forgets.findings) == owed
+    assert bool(forgets.findings) == must_reuse
 
 
 def test_one_exception_is_two_findings_if_only_one_request_fits():
@@ -79,7 +79,7 @@ def test_one_exception_is_two_findings_if_only_one_request_fits():
     assert cause(1, "a", "ba") == "send raised AssertionError, with a request over the capacity"
 
 
-def test_a_strain_that_does_not_matter_makes_no_finding_of_its_own():
+def test_an_event_that_does_not_matter_makes_no_finding_of_its_own():
     adapter = adapter_for(SenderHitKeepsItsPlace)
     subject = subject_of(adapter)
     steps = [step for n, key in enumerate("abacb") for step in whole(Send(f"r{n}", (key,)))]

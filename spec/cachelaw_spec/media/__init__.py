@@ -1,9 +1,10 @@
-"""Senders that omit a media payload, and receivers that must then have it."""
+"""Senders that omit a media payload, and receivers that must then have it. See `model.py`."""
 
 from cachelaw_spec.contract import Contract
+from cachelaw_spec.listing import laws_in
+from cachelaw_spec.media import circumstances, model, notes, retries, storage
 from cachelaw_spec.media.caller import why_invalid
-from cachelaw_spec.media.judge import judge
-from cachelaw_spec.media.laws import LAWS
+from cachelaw_spec.media.judge import State, judge
 from cachelaw_spec.media.operations import (
     DAMAGED,
     Config,
@@ -21,8 +22,7 @@ from cachelaw_spec.media.operations import (
     label,
 )
 from cachelaw_spec.media.profiles import PROFILES
-from cachelaw_spec.media.state import State
-from cachelaw_spec.media.strains import circumstances
+from cachelaw_spec.universal import universal_laws
 
 __all__ = [
     "CONTRACT",
@@ -48,10 +48,10 @@ CONTRACT = Contract(
     config=Config,
     traits=Traits,
     operations=dict.fromkeys((Send, Reject, Deliver, Run, Resume, Finish, Reset), Outcome),
-    laws=LAWS,
+    laws=(*laws_in(model, notes, storage, retries), *universal_laws("media")),
     start=State,
     why_invalid=why_invalid,
     judge=judge,
     profiles=PROFILES,
-    circumstances=circumstances,
+    circumstances=lambda state, call: circumstances.of_failure(state.config, state.events, call),
 )

@@ -8,18 +8,8 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from cachelaw_spec.frozen import FrozenMap
-from cachelaw_spec.media.operations import (
-    Config,
-    Deliver,
-    Finish,
-    Operation,
-    Outcome,
-    Reject,
-    Reset,
-    Send,
-    key_of,
-    label,
-)
+from cachelaw_spec.media import operations as op
+from cachelaw_spec.media.operations import Config, Outcome, key_of, label
 
 
 class Message(NamedTuple):
@@ -54,25 +44,25 @@ class Pair:
         return sum(self.config.size(key_of(entry)) for entry in entries) <= self.config.capacity
 
 
-def step(pair: Pair, operation: Operation) -> tuple[Pair, Outcome]:
+def step(pair: Pair, operation: op.Operation) -> tuple[Pair, Outcome]:
     outcome = Outcome(stored=frozenset())
     match operation:
-        case Send():
+        case op.Send():
             pair, outcome = _send(pair, operation, outcome)
-        case Deliver(name):
+        case op.Deliver(name):
             pair = _tidy(_deliver(pair, name))
-        case Reject(name):
+        case op.Reject(name):
             pair = _tidy(replace(pair, messages=pair.messages.without([name])))
-        case Finish(name):
+        case op.Finish(name):
             pair = replace(pair, requests=pair.requests.without([name]))
-        case Reset():
+        case op.Reset():
             pair = _tidy(replace(pair, stale=frozenset(pair.ledger)))
         case _:
             outcome = replace(outcome, payloads=(pair.requests[operation.request],))
     return pair, replace(outcome, stored=frozenset(map(key_of, pair.receiver)))
 
 
-def _send(pair: Pair, send: Send, outcome: Outcome) -> tuple[Pair, Outcome]:
+def _send(pair: Pair, send: op.Send, outcome: Outcome) -> tuple[Pair, Outcome]:
     """Use the entries that exist, and then make room for the other items, each in prompt order."""
     keys = list(dict.fromkeys(send.items))
     current = {key_of(entry): entry for entry in pair.ledger if entry not in pair.stale}

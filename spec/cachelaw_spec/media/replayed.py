@@ -4,18 +4,8 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from cachelaw_spec.frozen import FrozenMap
-from cachelaw_spec.media.operations import (
-    Config,
-    Deliver,
-    Finish,
-    Operation,
-    Outcome,
-    Reject,
-    Reset,
-    Send,
-    key_of,
-    label,
-)
+from cachelaw_spec.media import operations as op
+from cachelaw_spec.media.operations import Config, Outcome, key_of, label
 
 Message = tuple[tuple[str, str | None], ...]
 """Each item's key, with its payload unless that is omitted."""
@@ -60,20 +50,20 @@ def start(config: Config) -> Pair:
     return Pair(Lru(config), Lru(config))
 
 
-def step(pair: Pair, operation: Operation) -> tuple[Pair, Outcome]:
+def step(pair: Pair, operation: op.Operation) -> tuple[Pair, Outcome]:
     outcome = Outcome(stored=frozenset())
     match operation:
-        case Send():
+        case op.Send():
             pair, outcome = _send(pair, operation, outcome)
-        case Deliver(name):
+        case op.Deliver(name):
             pair, outcome = _deliver(pair, name, outcome)
-        case Reject(name, late):
+        case op.Reject(name, late):
             forgotten = [] if late else [key for key, _ in pair.messages[name]]
             sender, messages = pair.sender.without(*forgotten), pair.messages.without([name])
             pair = Pair(sender, pair.receiver, messages, plain=False)
-        case Finish(name):
+        case op.Finish(name):
             pair = replace(pair, messages=pair.messages.without([name]))
-        case Reset():
+        case op.Reset():
             pair = start(pair.sender.config)
         case _:
             payloads = tuple(str(payload) for _, payload in pair.messages[operation.request])
@@ -81,7 +71,7 @@ def step(pair: Pair, operation: Operation) -> tuple[Pair, Outcome]:
     return pair, replace(outcome, stored=frozenset(map(key_of, pair.receiver.labels)))
 
 
-def _send(pair: Pair, send: Send, outcome: Outcome) -> tuple[Pair, Outcome]:
+def _send(pair: Pair, send: op.Send, outcome: Outcome) -> tuple[Pair, Outcome]:
     """The sender goes modality by modality."""
     config, items = pair.sender.config, send.items
     modalities = list(map(config.modality, items))

@@ -1,7 +1,7 @@
 """A few more items than there is room for, in requests that mostly go all the way.
 
 A fault between two ends shows only when an item comes back, so items recur, and a probe sends
-every one again. Each strain is left out of most histories, so that none hides another.
+every one again. Each unusual event is left out of most histories, so that none hides another.
 """
 
 from collections.abc import Iterator, Sequence
@@ -13,19 +13,9 @@ from hypothesis.strategies import DrawFn, composite
 
 from cachelaw_oracle.core.history import Step
 from cachelaw_oracle.search.generator import Operations, Plan, one_in, pick
-from cachelaw_spec.media import (
-    Config,
-    Deliver,
-    Finish,
-    Item,
-    Reject,
-    Reset,
-    Resume,
-    Run,
-    Send,
-    Traits,
-)
-from cachelaw_spec.media.state import State
+from cachelaw_spec.media import Config, Item, Traits
+from cachelaw_spec.media.judge import State
+from cachelaw_spec.media.operations import Deliver, Finish, Reject, Reset, Resume, Run, Send
 
 KEYS = "abcdefghij"
 CAPACITIES = (1, 2, 2, 3, 3, 3, 4, 4, 6)
@@ -72,18 +62,18 @@ def plans(draw: DrawFn, traits: Traits) -> Plan:
 @composite
 def moves(draw: DrawFn, plan: Plan, state: State, steps: Sequence[Step]) -> Operations:
     name = f"r{len(state.requests) + 1}"
-    if state.failed and not one_in(draw, 4):
-        return (*_drain(state), *whole(Send(name, state.failed[1], state.failed[0])))
+    if state.retry.due and not one_in(draw, 4):
+        return (*_drain(state), *whole(Send(name, state.retry.due[1], state.retry.due[0])))
     if "reset" in plan.features and one_in(draw, 6):
         return (Reset(),) if state.traits.resets_in_flight else (*_drain(state), Reset())
     waiting = state.at("sent", "delivered", "running")
     if waiting and one_in(draw, 3):
         request = pick(draw, waiting)
-        overtaken = () if state.traits.reorders else state.queue
-        ahead = overtaken[: overtaken.index(request)] if request in overtaken else ()
-        return (*map(Deliver, ahead), *_fate(draw, plan, request))
+        overtaken = () if state.traits.reorders else state.at("sent")
+        earlier = overtaken[: overtaken.index(request)] if request in overtaken else ()
+        return (*map(Deliver, earlier), *_fate(draw, plan, request))
     sender = pick(draw, range(state.traits.senders)) if "senders" in plan.features else 0
-    caught_up = () if state.traits.reorders else tuple(map(Deliver, state.queue))
+    caught_up = () if state.traits.reorders else tuple(map(Deliver, state.at("sent")))
     if one_in(draw, 4):
         return (*caught_up, *_displaced(draw, plan, state, name, sender))
     length = pick(draw, (1, 1, 1, 2, 2, 3, plan.config.capacity + 1))
@@ -144,7 +134,7 @@ def whole(send: Send) -> Operations:
 
 def _drain(state: State) -> Operations:
     """Take every request in flight to its proper end."""
-    names = [*state.at("delivered", "running"), *state.queue]
+    names = [*state.at("delivered", "running"), *state.at("sent")]
     return tuple(kind(name) for name in names for kind in (Deliver, Run, Finish))
 
 

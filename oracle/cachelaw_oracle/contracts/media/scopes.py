@@ -6,21 +6,11 @@ from typing import Any
 
 from cachelaw_oracle.core.history import Step
 from cachelaw_oracle.explore.scope import Scope
-from cachelaw_spec.media import (
-    CONTRACT,
-    Config,
-    Deliver,
-    Finish,
-    Item,
-    Reject,
-    Reset,
-    Run,
-    Send,
-    laws,
-)
+from cachelaw_spec.media import CONTRACT, Config, Deliver, Finish, Item, Reject, Reset, Run, Send
+from cachelaw_spec.media.circumstances import OVERTAKING, RESET_IN_FLIGHT
+from cachelaw_spec.media.judge import State
+from cachelaw_spec.media.model import OMITTED_PAYLOAD_RESOLVES
 from cachelaw_spec.media.operations import Operation
-from cachelaw_spec.media.state import State
-from cachelaw_spec.media.strains import OVERTAKING, RESET_IN_FLIGHT
 
 
 def _world(
@@ -42,10 +32,10 @@ def _world(
             yield from map(Run, state.at("delivered"))
             yield from map(Finish, state.at("running"))
             return
-        if len(state.requests) < requests and len(state.queue) < in_flight:
+        if len(state.requests) < requests and len(state.at("sent")) < in_flight:
             request = f"r{len(state.requests) + 1}"
             yield from (Send(request, tuple(prompt)) for prompt in prompts.split())
-        for request in state.queue:
+        for request in state.at("sent"):
             yield from (Deliver(request), Reject(request))
         if state.generation < resets and state.requests:
             yield Reset()
@@ -65,9 +55,9 @@ def _world(
     )
 
 
-def _omits_after(strain: str) -> Any:
+def _omits_after(event: str) -> Any:
     def happens(before: State, step: Step, _after: State) -> bool:
-        runs = isinstance(step.operation, Run) and strain in before.strains
+        runs = isinstance(step.operation, Run) and event in before.events
         return runs and before.requests[step.operation.request].omits
 
     return happens
@@ -90,7 +80,7 @@ SCOPES = (
         _MIXED,
         "abc b d",
         traits={"modalities": True},
-        breaks=(laws.OMITTED_PAYLOAD_RESOLVES,),
+        breaks=(OMITTED_PAYLOAD_RESOLVES,),
     ),
     _world(
         "replayed-with-rejections",
@@ -99,7 +89,7 @@ SCOPES = (
         "a b c",
         requests=5,
         traits={"rejects": True},
-        breaks=(laws.OMITTED_PAYLOAD_RESOLVES,),
+        breaks=(OMITTED_PAYLOAD_RESOLVES,),
         deep=True,
     ),
     _world(

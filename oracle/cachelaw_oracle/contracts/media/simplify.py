@@ -1,4 +1,4 @@
-"""Simpler histories that take several edits at once. Each takes away a request or a strain."""
+"""Simpler histories that take several edits at once. Each takes away a request or an event."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -16,7 +16,7 @@ def simplify(config: Config, operations: Operations) -> Iterator[Candidate]:
     sends = [operation for operation in operations if isinstance(operation, Send)]
     for send in sends:
         yield config, tuple(each for each in operations if _request(each) != send.request)
-    yield from _with_fewer_strains(config, operations)
+    yield from _with_fewer_events(config, operations)
     for key in dict.fromkeys(key for send in sends for key in send.items):
         if smaller := _without_item(operations, key):
             yield config, smaller
@@ -46,7 +46,7 @@ def _renamed(config: Config, operations: Operations, sends: list[Send]) -> Candi
     return replace(config, items=items), tuple(map(rename, operations))
 
 
-def _with_fewer_strains(config: Config, operations: Operations) -> Iterator[Candidate]:
+def _with_fewer_events(config: Config, operations: Operations) -> Iterator[Candidate]:
     images = tuple(replace(item, modality="image") for item in config.items)
     yield replace(config, items=images), operations
     yield config, tuple(replace(o, sender=0) if isinstance(o, Send) else o for o in operations)
