@@ -10,7 +10,7 @@ from cachelaw_oracle.explore.explorer import explore
 from cachelaw_oracle.explore.retrace import retrace
 from cachelaw_oracle.explore.scope import Scope, scopes_for
 from cachelaw_spec import contracts
-from cachelaw_spec.policy import CONTRACT, Access, Config, Evict, Pin, Remove, Traits, laws
+from cachelaw_spec.policy import CONTRACT, Access, Config, Evict, Pin, Remove, Traits, model
 from support import cachelaw, subject_of
 
 SCOPES = {(c.name, s.name): (c, s) for c in contracts().values() for s in scopes_for(c)}
@@ -94,7 +94,7 @@ def test_a_profile_that_raises_is_a_finding():
     [
         ({"equals": "fifo"}, "policy.follows-profile is broken"),
         ({"traits": Traits(pins=True)}, "policy.pinned-key-stays was never exercised"),
-        ({"breaks": (laws.CAPACITY_HOLDS,)}, "policy.capacity-holds was expected to break"),
+        ({"breaks": (model.CAPACITY_HOLDS,)}, "policy.capacity-holds was expected to break"),
         (
             {"sometimes": {"three keys": lambda _b, _s, after: after.contents.used == 3}},
             "never happened: three keys",

@@ -1,8 +1,9 @@
-"""An eviction policy over keys: which ones a cache of bounded size keeps."""
+"""An eviction policy over keys: which ones a cache of bounded size keeps. See `model.py`."""
 
 from cachelaw_spec.contract import Contract
-from cachelaw_spec.policy.judge import judge
-from cachelaw_spec.policy.laws import LAWS
+from cachelaw_spec.listing import laws_in
+from cachelaw_spec.policy import block_evictor, bookkeeping, eviction, model
+from cachelaw_spec.policy.judge import State, judge, why_invalid
 from cachelaw_spec.policy.operations import (
     Access,
     Config,
@@ -14,7 +15,7 @@ from cachelaw_spec.policy.operations import (
     Unpin,
 )
 from cachelaw_spec.policy.profiles import PROFILES
-from cachelaw_spec.policy.state import start, why_invalid
+from cachelaw_spec.universal import universal_laws
 
 __all__ = ["CONTRACT", "Access", "Config", "Evict", "Outcome", "Pin", "Remove", "Traits", "Unpin"]
 
@@ -24,8 +25,8 @@ CONTRACT = Contract(
     config=Config,
     traits=Traits,
     operations=dict.fromkeys((Access, Remove, Evict, Pin, Unpin), Outcome),
-    laws=LAWS,
-    start=start,
+    laws=(*laws_in(model, eviction, bookkeeping, block_evictor), *universal_laws("policy")),
+    start=lambda config, traits: State(traits, model.Contents(config)),
     why_invalid=why_invalid,
     judge=judge,
     profiles=PROFILES,

@@ -4,8 +4,8 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
+from cachelaw_spec.policy.model import Contents
 from cachelaw_spec.policy.operations import Access, Evict, Operation, Outcome, Remove, Unpin
-from cachelaw_spec.policy.state import Contents
 
 
 class Entry(NamedTuple):

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from cachelaw_spec.contract import Profile
 from cachelaw_spec.policy.arc import Arc
+from cachelaw_spec.policy.model import Contents
 from cachelaw_spec.policy.operations import Config, Traits
 from cachelaw_spec.policy.order import Model, Order, step
 from cachelaw_spec.policy.several_queues import S3Fifo, Sieve, Slru
@@ -17,7 +18,6 @@ from cachelaw_spec.policy.single_queue import (
     Mru,
     Priority,
 )
-from cachelaw_spec.policy.state import Contents
 from cachelaw_spec.policy.variants import FrontScan, LruByRelease, VllmArc
 
 _TRAITS = Traits(pins=True, sizes=True, values=True, min_age=True)

@@ -11,7 +11,7 @@ from hypothesis.strategies import DrawFn, composite
 from cachelaw_oracle.core.history import Step
 from cachelaw_oracle.search.generator import Generator, Operations, Plan, one_in, pick
 from cachelaw_spec.policy import Access, Config, Evict, Pin, Remove, Traits, Unpin
-from cachelaw_spec.policy.state import State
+from cachelaw_spec.policy.judge import State
 
 __all__ = ["GENERATOR"]
 

@@ -7,9 +7,10 @@ from typing import Any
 
 from cachelaw_oracle.core.history import Step
 from cachelaw_oracle.explore.scope import Scope
-from cachelaw_spec.policy import Access, Config, Evict, Pin, Remove, Traits, Unpin, laws
+from cachelaw_spec.policy import Access, Config, Evict, Pin, Remove, Traits, Unpin
+from cachelaw_spec.policy.block_evictor import OLDEST_FIRST_IN_ANY_ORDER, Arrival
+from cachelaw_spec.policy.judge import State
 from cachelaw_spec.policy.operations import Operation
-from cachelaw_spec.policy.state import Arrival, State
 from cachelaw_spec.universal import universal_laws
 
 
@@ -82,7 +83,7 @@ def _evictor(name: str, blocks: int, *, in_order: bool, deep: bool = False) -> S
         traits=Traits(sizes=True, by_time=True, by_time_in_any_order=not in_order),
         operations=operations,
         sometimes={"tokens break a tie": _breaks_a_tie_by_tokens},
-        breaks=() if in_order else (laws.OLDEST_FIRST_IN_ANY_ORDER, _FOLLOWS_PROFILE),
+        breaks=() if in_order else (OLDEST_FIRST_IN_ANY_ORDER, _FOLLOWS_PROFILE),
         deep=deep,
     )
 

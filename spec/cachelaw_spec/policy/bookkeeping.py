@@ -1,0 +1,62 @@
+"""Beside its keys a cache keeps their values, a count of its space, and an order.
+
+These are separate structures in most caches, and an operation that updates only some of them does
+harm later: an old value returns, room is lost, or eviction meets a key that is not there.
+"""
+
+from cachelaw_spec.contract import Evidence, Law, Violation
+from cachelaw_spec.policy.model import Contents, cause_of
+from cachelaw_spec.policy.operations import Evict, Operation
+
+SIZES_ARE_EXACT = Law(
+    "policy.sizes-are-exact",
+    "safety",
+    "A key is charged its size when it is stored, and refunded exactly that when it goes.",
+    premise="a key comes or goes in a cache that reports its space",
+    needs="sizes",
+)
+
+
+def check_space(before: Contents, after: Contents, used: int | None) -> Evidence:
+    if used is not None and after.resident != before.resident:
+        yield SIZES_ARE_EXACT
+    if used is not None and used != after.used:
+        cause = "counts too much" if used > after.used else "counts too little"
+        yield Violation(SIZES_ARE_EXACT, cause, f"{after.used} used", f"{used} used")
+
+
+VALUE_IS_CURRENT = Law(
+    "policy.value-is-current",
+    "safety",
+    "A hit or an eviction yields the value that the key was last stored with.",
+    premise="a value is reported",
+    needs="values",
+)
+
+
+def check_value(
+    before: Contents, operation: Operation, victims: frozenset[str], value: int | None
+) -> Evidence:
+    """The value is that of the key that was hit, or of an eviction's one victim."""
+    keys = victims if isinstance(operation, Evict) else {operation.key} & before.resident
+    if value is not None and len(keys) == 1:
+        yield VALUE_IS_CURRENT
+        if value != (stored := before.items[min(keys)].value):
+            texts = f"value {stored}", f"value {value}"
+            yield Violation(VALUE_IS_CURRENT, cause_of(operation), *texts)
+
+
+ABSENT_KEY_CHANGES_NOTHING = Law(
+    "policy.absent-key-changes-nothing",
+    "safety",
+    "Removing, pinning or unpinning a key that is absent changes nothing.",
+    premise="such an operation",
+    needs="names_keys",
+)
+
+
+def check_unchanged(before: Contents, operation: Operation, after: Contents) -> Evidence:
+    yield ABSENT_KEY_CHANGES_NOTHING
+    if after.resident != before.resident:
+        texts = f"{sorted(before.resident)}", f"{sorted(after.resident)}"
+        yield Violation(ABSENT_KEY_CHANGES_NOTHING, cause_of(operation), *texts)
