@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from cachelaw_spec import scheduler
-from cachelaw_spec.scheduler import Outcome, model
+from cachelaw_spec.scheduler import Outcome, sampling
 
 Tokens = Mapping[str, tuple[int, ...]]
 
@@ -16,7 +16,7 @@ class SchedulerLoop(ABC):
 
     def __init__(self, config: scheduler.Config) -> None:
         self.config = config
-        self._model = model.Model()
+        self._sampler = sampling.Sampler()
         self._in_flight: deque[Any] = deque()
 
     @abstractmethod
@@ -43,7 +43,7 @@ class SchedulerLoop(ABC):
         """How many blocks and how many embeddings cannot be given to a new request."""
 
     def arrive(self, operation: scheduler.Arrive) -> Outcome:
-        self._model = model.expect(self._model, operation)
+        self._sampler = self._sampler.expect(operation)
         return Outcome(refused=not self.add(operation))
 
     def abort(self, operation: scheduler.Abort) -> Outcome:
@@ -58,7 +58,7 @@ class SchedulerLoop(ABC):
         if scheduled := self.schedule():
             original, plan = scheduled
             self._in_flight.append(original)
-            self._model = model.run(self._model, plan)
+            self._sampler = self._sampler.run(plan)
         for request in operation.aborts:
             self.cancel(request)
         if not self._in_flight:
@@ -69,10 +69,10 @@ class SchedulerLoop(ABC):
         return Outcome(plan=plan, report=self._take_results())
 
     def _take_results(self) -> scheduler.Report:
-        self._model, runs = model.take_results(self._model)
+        runs, self._sampler = self._sampler.in_flight[0], self._sampler.without_oldest()
         sampled, drafts = {}, {}
         for run in filter(lambda run: run.sampled, runs):
-            name, length = run.work.request, run.length + len(run.sampled)
-            sampled[name] = run.sampled
-            drafts[name] = model.drafts(self._model.arrivals[name], length, self.config.max_drafts)
+            arrival, length = self._sampler.arrivals[run.request], run.length + len(run.sampled)
+            sampled[run.request] = run.sampled
+            drafts[run.request] = sampling.drafts(arrival, length, self.config.max_drafts)
         return self.update(self._in_flight.popleft(), sampled, drafts)

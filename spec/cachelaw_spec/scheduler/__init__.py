@@ -1,15 +1,16 @@
 """An engine's step loop, which uses the caches, with a worker that computes nothing.
 
-Read `operations` and `laws`; then `model`, which says what the worker samples, and `judge`, which
-performs each plan in shadow memory with the checks of `kv` and `encoding`, and follows the
-requests with those of `progress`.
+Read `model` first. Each further feature is a file with its laws: `plans`, `drafts`, `resets`,
+`encoder`, `answers` and `progress`. `judge` puts them in order, `operations` has the messages,
+and `sampling` says which tokens the worker samples.
 """
 
 from cachelaw_spec.contract import Contract
-from cachelaw_spec.prefix.identity import PLACEHOLDER, Media, Prompt
+from cachelaw_spec.kv import PLACEHOLDER, Media, Prompt
+from cachelaw_spec.listing import laws_in
+from cachelaw_spec.scheduler import answers, drafts, encoder, model, plans, progress, resets
 from cachelaw_spec.scheduler.caller import why_invalid
 from cachelaw_spec.scheduler.judge import judge
-from cachelaw_spec.scheduler.laws import LAWS
 from cachelaw_spec.scheduler.operations import (
     STOP,
     Abort,
@@ -25,6 +26,7 @@ from cachelaw_spec.scheduler.operations import (
 from cachelaw_spec.scheduler.profiles import PROFILES
 from cachelaw_spec.scheduler.state import State
 from cachelaw_spec.scheduler.traits import Traits
+from cachelaw_spec.universal import universal_laws
 
 __all__ = [
     "CONTRACT",
@@ -50,7 +52,10 @@ CONTRACT = Contract(
     config=Config,
     traits=Traits,
     operations=dict.fromkeys((Arrive, Step, Abort, Reset), Outcome),
-    laws=LAWS,
+    laws=(
+        *laws_in(plans, model, drafts, resets, encoder, answers, progress),
+        *universal_laws("scheduler"),
+    ),
     start=State,
     why_invalid=why_invalid,
     judge=judge,

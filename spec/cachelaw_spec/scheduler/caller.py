@@ -1,6 +1,6 @@
 """The caller's side of the contract. The laws speak only of operations that pass these rules."""
 
-from cachelaw_spec.prefix.identity import PLACEHOLDER, Prompt
+from cachelaw_spec.kv import PLACEHOLDER, Prompt
 from cachelaw_spec.scheduler.operations import Abort, Arrive, Operation, Reset, Step
 from cachelaw_spec.scheduler.state import State
 
@@ -20,7 +20,7 @@ def why_invalid(state: State, operation: Operation) -> str | None:
         return "the engine has already gone wrong"
     match operation:
         case Arrive():
-            return _object_to_config(state) or _object_to_arrival(state, operation)
+            return _why_unsupported(state) or _why_invalid_arrival(state, operation)
         case Step(aborts):
             if state.idle:
                 return "the engine is idle"
@@ -35,7 +35,7 @@ def why_invalid(state: State, operation: Operation) -> str | None:
     return None
 
 
-def _object_to_config(state: State) -> str | None:
+def _why_unsupported(state: State) -> str | None:
     for setting, needed in _SETTINGS.items():
         if getattr(state.config, setting) and not getattr(state.traits, needed):
             return f"this engine does not support {setting}"
@@ -46,9 +46,9 @@ def _object_to_config(state: State) -> str | None:
     return None
 
 
-def _object_to_arrival(state: State, arrival: Arrive) -> str | None:
+def _why_invalid_arrival(state: State, arrival: Arrive) -> str | None:
     prompt, tokens = arrival.prompt, arrival.prompt.tokens + arrival.answer
-    if arrival.request in state.model.arrivals:
+    if arrival.request in state.arrivals:
         return f"the name {arrival.request!r} has been used"
     if not prompt.tokens or not arrival.answer or not 0 <= min(tokens) <= max(tokens) <= MAX_TOKEN:
         return f"a prompt and an answer each have tokens, from 0 to {MAX_TOKEN}"
@@ -60,11 +60,11 @@ def _object_to_arrival(state: State, arrival: Arrive) -> str | None:
         return "a prompt has no LoRA adapter and no embeddings here"
     if prompt.salt is not None and not (prompt.salt and state.traits.salt):
         return "a salt is not empty, and needs the trait `salt`"
-    return _object_to_media(state, prompt)
+    return _why_invalid_media(state, prompt)
 
 
-def _object_to_media(state: State, prompt: Prompt) -> str | None:
-    earlier = (item for each in state.model.arrivals.values() for item in each.prompt.media)
+def _why_invalid_media(state: State, prompt: Prompt) -> str | None:
+    earlier = (item for each in state.arrivals.values() for item in each.prompt.media)
     lengths, end = {item.identifier: item.length for item in earlier}, 0
     for item in prompt.media:
         if not 1 <= item.length <= state.config.max_item_tokens:

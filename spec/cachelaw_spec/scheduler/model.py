@@ -1,96 +1,127 @@
-"""The model that the worker runs: it gives each request the answer that arrived with it.
+"""The story of a step, for text prompts. Read this first.
 
-It never looks at the KV. The judge and the adapters each run one, and so agree on every sample.
+An engine runs in steps. In each, its scheduler makes a `Plan`, and a worker performs it:
+
+1. It forgets the requests that the plan drops.
+2. It adds the plan's blocks to each request's block table. A request that starts, or resumes
+   after a preemption, gets a whole new table, and skips the positions before `start`: its hit.
+3. It runs the model. The whole batch writes the KV of its new positions, and then each request
+   reads its own. So a request may hit what another computes in the same step.
+4. It samples a token for each request that has reached its last one.
+
+A worker checks nothing. It reads whatever lies in the slots that a table names, and the client
+gets a fluent answer either way. So the judge plays the worker, from the plan alone, in a memory
+where each slot remembers the prefix that it was computed from. A scheduler is right if every read
+finds the reader's own prefix. Whom it serves first, and whom it preempts, is its own affair.
 """
 
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from cachelaw_spec.frozen import FrozenMap
-from cachelaw_spec.scheduler.operations import STOP, Arrive, Plan, Work
+from cachelaw_spec.contract import Evidence, Law, Violation
+from cachelaw_spec.copying import replace
+from cachelaw_spec.kv import Address, Slot, describe, diagnose
+from cachelaw_spec.scheduler.operations import Plan
+from cachelaw_spec.scheduler.sampling import Run, slots_of
+from cachelaw_spec.scheduler.state import State
+
+HIT_IS_COMPUTED = Law(
+    "scheduler.hit-is-computed",
+    "safety",
+    "Every position that a request skips as a hit was written with this request's prefix.",
+    premise="a request starts or resumes with a hit",
+    harm="wrong-data",
+)
+KV_IS_KEPT = Law(
+    "scheduler.kv-is-kept",
+    "safety",
+    "Every other position that a request reads was written with its prefix, and still holds it.",
+    premise="a request runs on from an earlier step",
+    harm="wrong-data",
+)
 
 
-class Run(NamedTuple):
-    """What came of one request's work."""
-
-    work: Work
-    start: int
-    """Where it really began, given the drafts that have been rejected."""
-    length: int
-    """How many tokens the request had."""
-    sampled: tuple[int, ...]
-    """The accepted drafts and one token more, or nothing if the work stopped short of `length`."""
-
-    @property
-    def end(self) -> int:
-        """The position after the last token, where the drafts begin."""
-        return self.start + self.work.count
-
-    @property
-    def rejected(self) -> int:
-        return self.work.drafts - max(0, len(self.sampled) - 1)
+def forget(state: State, plan: Plan) -> State:
+    """A table goes, and the KV in its blocks stays: that is what a later hit is served from."""
+    return replace(state, tables=state.tables.without(plan.dropped))
 
 
-@dataclass(frozen=True)
-class Model:
-    arrivals: FrozenMap[str, Arrive] = field(default_factory=FrozenMap)
-    lengths: FrozenMap[str, int] = field(default_factory=FrozenMap)
-    """How many tokens the worker has of each request. It keeps those that it samples."""
-    in_flight: tuple[tuple[Run, ...], ...] = ()
-    """The results that the scheduler has yet to take, oldest first."""
+def add_blocks(state: State, plan: Plan) -> State:
+    """Tables only grow. The worker is never told that a block has been given to another."""
+    tables = {}
+    for work in plan.work:
+        known = () if work.starts else state.tables[work.request]
+        tables[work.request] = known + work.blocks
+    return replace(state, tables=state.tables.updated(tables))
 
 
-def expect(model: Model, arrival: Arrive) -> Model:
-    return replace(model, arrivals=model.arrivals.updated({arrival.request: arrival}))
+def writes(state: State, run: Run) -> Iterator[tuple[Address, Slot]]:
+    """The KV of a request's new positions, and where its table puts each."""
+    group, table = state.config.group, state.tables[run.request]
+    slots = slots_of(state.arrivals[run.request], run, group)
+    for position, address in group.addresses(table, run.start, run.written_end).items():
+        yield address, slots[position]
 
 
-def run(model: Model, plan: Plan) -> Model:
-    """The worker takes plans in order, so it may as well perform each at once."""
-    runs = tuple(_run(model, work) for work in plan.work if work.request in model.arrivals)
-    lengths = {each.work.request: each.length + len(each.sampled) for each in runs}
-    return Model(model.arrivals, model.lengths.updated(lengths), (*model.in_flight, runs))
+def forward(state: State, runs: Sequence[Run]) -> State:
+    """The whole batch writes, over whatever was there."""
+    written = {address: slot for run in runs for address, slot in writes(state, run)}
+    return replace(state, memory=state.memory.write(written))
 
 
-def take_results(model: Model) -> tuple[Model, tuple[Run, ...]]:
-    return Model(model.arrivals, model.lengths, model.in_flight[1:]), model.in_flight[0]
+class WrongRead(NamedTuple):
+    """A slot that does not hold what a request's samples must be computed from."""
+
+    run: Run
+    position: int
+    block: int
+    found: Slot | None
+    wanted: Slot
+
+    def violates(self, law: Law, cause: str, parts: frozenset[str] = frozenset()) -> Violation:
+        reader = f"{self.run.request} reads position {self.position}"
+        expected = f"{reader} from {describe(self.wanted.prefix)}"
+        observed = f"block {self.block} holds {_contents(self.found)}"
+        return Violation(law, cause, expected, observed, parts | {"kv"})
 
 
-def tokens(arrival: Arrive, start: int, count: int) -> tuple[int, ...]:
-    """A request's tokens. A scheduler that plans ahead may run past the end of the answer."""
-    known = (arrival.prompt.tokens + arrival.answer)[start : start + count]
-    return known + (STOP,) * (count - len(known))
+def first_wrong_read(state: State, run: Run) -> WrongRead | None:
+    """A request reads every position up to its last, once the batch has written."""
+    group, table = state.config.group, state.tables[run.request]
+    wanted = slots_of(state.arrivals[run.request], run, group)
+    for position, address in group.addresses(table, 0, run.accepted_end).items():
+        found = state.memory.device.get(address)
+        if found != wanted[position]:
+            fault = diagnose(found, wanted[position], group)
+            if fault and fault.kind != "draft":  # A guess at this very text left the right KV.
+                return WrongRead(run, position, address[0], found, wanted[position])
+    return None
 
 
-def drafts(arrival: Arrive, start: int, count: int) -> tuple[int, ...]:
-    """The draft model's guesses at the same tokens."""
-    guesses = enumerate(tokens(arrival, start, count), start - len(arrival.prompt.tokens))
-    return tuple(token + (place in arrival.wrong_drafts) for place, token in guesses)
+def premises(run: Run) -> Evidence:
+    """The law that a run's reads put to the test."""
+    if not run.work.starts:
+        yield KV_IS_KEPT
+    elif run.start:
+        yield HIT_IS_COMPUTED
 
 
-def drafts_in(arrival: Arrive, work: Work, end: int) -> tuple[int, ...]:
-    """Nothing has been proposed for a request that starts, so its drafts are padding."""
-    if work.length is None:
-        return drafts(arrival, end, work.drafts)
-    return tuple(token + 1 for token in tokens(arrival, end, work.drafts))
+def blame(state: State, read: WrongRead) -> Violation:
+    """What a slot's last tenant left there is chance, so it is named only where it explains."""
+    run, found, wanted = read.run, read.found, read.wanted
+    if not run.work.starts or read.position >= run.start:
+        return read.violates(KV_IS_KEPT, "skipped or overwritten")
+    is_sound = found is not None and not found.draft and not found.before_reset
+    if found and is_sound and found.prefix.tokens == wanted.prefix.tokens:
+        fault = diagnose(found, wanted, state.config.group)
+        parts = fault.parts if fault else frozenset()
+        return read.violates(HIT_IS_COMPUTED, f"differs in {', '.join(sorted(parts))}", parts)
+    return read.violates(HIT_IS_COMPUTED, "never computed there")
 
 
-def _run(model: Model, work: Work) -> Run:
-    arrival, start, length = model.arrivals[work.request], work.start, work.length
-    if length is None:
-        start -= _rejected_in_flight(model, work.request)
-        length = model.lengths.get(work.request, 0)
-    if start + work.count != length:
-        return Run(work, start, length, ())
-    right, guessed = tokens(arrival, length, work.drafts + 1), drafts_in(arrival, work, length)
-    accepted = next((n for n, guess in enumerate(guessed) if guess != right[n]), work.drafts)
-    return Run(work, start, length, right[: accepted + 1])
-
-
-def _rejected_in_flight(model: Model, request: str) -> int:
-    """The rejections since the request last started, of which the scheduler cannot know yet."""
-    rejected = 0
-    for runs in model.in_flight:
-        for each in runs:
-            if each.work.request == request:
-                rejected = each.rejected + (rejected if each.work.length is None else 0)
-    return rejected
+def _contents(slot: Slot | None) -> str:
+    if slot is None:
+        return "nothing"
+    if slot.before_reset:
+        return f"{describe(slot.prefix)} (before reset)"
+    return describe(slot.prefix) + " (rejected draft)" * slot.draft

@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
-from cachelaw_spec.prefix.identity import Prompt
+from cachelaw_spec.kv import Group, Prompt
 
 MAX_POOL_TOKENS = 1024
 STOP = 9
@@ -47,6 +48,10 @@ class Config:
             raise ValueError("sizes are not negative, and a chunk, draft or item fits the pool")
         if self.whole_items and self.max_item_tokens > self.token_budget:
             raise ValueError("with whole_items, the largest item fits the token budget")
+
+    @cached_property
+    def group(self) -> Group:
+        return Group(number=0, block_size=self.block_size)
 
     @property
     def max_length(self) -> int:
@@ -123,6 +128,10 @@ class Work:
     and `start` is its hit."""
     encode: tuple[int, ...] = ()
     """The indices of the request's media items that the encoder runs on."""
+
+    @property
+    def starts(self) -> bool:
+        return self.length is not None
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ UNTIL_IDLE = (STEP,) * 400
 
 @composite
 def moves(draw: DrawFn, plan: Plan, state: State, steps: Sequence[Step]) -> Operations:
-    live, number = list(state.live), len(state.model.arrivals) + 1
+    live, number = list(state.live), len(state.arrivals) + 1
     kinds = ["arrive"] * (6, 12, 3, 1, 0)[min(len(live), 4)] + ["step"] * 6 * bool(live)
     kinds += ["abort"] * 3 * ("aborts" in plan.features and bool(live))
     kinds += ["reset"] * 2 * ("resets" in plan.features and number > 1)
@@ -58,7 +58,7 @@ def probes(_state: State, _steps: Sequence[Step]) -> Iterator[Operations]:
 
 def _again(state: State, request: str, number: int) -> Arrive:
     """A request that hits all that another has left, before anything else can evict it."""
-    return Arrive(f"r{number}", transcript(state, state.model.arrivals[request]), (1,))
+    return Arrive(f"r{number}", transcript(state, state.arrivals[request]), (1,))
 
 
 def _passed_over(state: State, steps: Sequence[Step]) -> list[str]:

@@ -6,13 +6,13 @@ from hypothesis.strategies import DrawFn
 
 from cachelaw_oracle.contracts.prefix.prompts import tidy, tokens
 from cachelaw_oracle.search.generator import Plan, one_in, pick
-from cachelaw_spec.prefix.identity import followed_by, prefix_of
-from cachelaw_spec.scheduler import STOP, Arrive, Media, Prompt, model
+from cachelaw_spec.kv import followed_by, prefix_of
+from cachelaw_spec.scheduler import STOP, Arrive, Media, Prompt, sampling
 from cachelaw_spec.scheduler.state import State
 
 
 def arrival(draw: DrawFn, plan: Plan, state: State, number: int, crowds: bool) -> Arrive:
-    config, earlier = state.config, list(state.model.arrivals.values())
+    config, earlier = state.config, list(state.arrivals.values())
     if earlier and one_in(draw, 5):
         prompt = _follow(draw, state, pick(draw, earlier))
     else:
@@ -59,7 +59,7 @@ def _tipping_lengths(state: State, chunk: int) -> tuple[int, ...]:
     tables = {name: state.tables[name] for name in state.live if name in state.tables}
     room = config.num_blocks - len({block for table in tables.values() for block in table})
     behind = [
-        max(1, state.model.lengths[name] - len(table) * config.block_size)
+        max(1, state.sampler.lengths[name] - len(table) * config.block_size)
         for name, table in tables.items()
     ]
     lengths = (
@@ -90,7 +90,9 @@ def _follow(draw: DrawFn, state: State, earlier: Arrive) -> Prompt:
         case "start":
             return _cut(whole, 1 + pick(draw, range(len(whole.tokens))))
         case "drafts":
-            guessed = earlier.prompt.tokens + model.drafts(earlier, known, len(earlier.answer) + 1)
+            guessed = earlier.prompt.tokens + sampling.drafts(
+                earlier, known, len(earlier.answer) + 1
+            )
             return replace(whole, tokens=guessed[: len(whole.tokens)])
     return whole
 

@@ -29,7 +29,7 @@ def _is_preempted_for_another(_before: State, step: Step, after: State) -> bool:
 
 
 def _hits_its_own(before: State, step: Step, _after: State) -> bool:
-    return any(w.length and w.start and w.request in before.model.lengths for w in _work(step))
+    return any(w.length and w.start and w.request in before.sampler.lengths for w in _work(step))
 
 
 SCOPES = (

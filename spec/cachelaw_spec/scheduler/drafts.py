@@ -1,0 +1,33 @@
+"""A rejected draft leaves KV behind, of a token that the request never had.
+
+Nothing erases it. The scheduler must roll the request back, so that the token which was sampled
+in its place is computed into the same slot.
+"""
+
+from cachelaw_spec.contract import Evidence, Law, Violation
+from cachelaw_spec.scheduler.plans import positions
+from cachelaw_spec.scheduler.sampling import Run
+from cachelaw_spec.scheduler.state import State
+
+REJECTED_DRAFTS_ARE_REWRITTEN = Law(
+    "scheduler.rejected-drafts-are-rewritten",
+    "safety",
+    "A request goes on from its first rejected draft token, and so writes that slot again.",
+    premise="a request runs on after a rejected draft",
+    needs="drafts",
+    harm="wrong-data",
+)
+
+
+def check_rollback(state: State, run: Run) -> Evidence:
+    """Before the run writes: if a rejected draft lies where its last token belongs, start there."""
+    if not state.config.max_drafts or run.work.starts or run.end < run.length:
+        return
+    last = run.length - 1
+    for address in state.config.group.addresses(state.tables[run.request], last, last + 1).values():
+        slot = state.memory.device.get(address)
+        if slot and slot.draft and not slot.before_reset:
+            yield (law := REJECTED_DRAFTS_ARE_REWRITTEN)
+            if run.start > last:
+                expected = f"{run.request} goes on from position {last}"
+                yield Violation(law, "not rolled back", expected, positions(run))
