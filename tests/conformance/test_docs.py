@@ -9,7 +9,7 @@ import pytest
 
 import shortest
 import write_docs
-from cachelaw.run.known import load_known
+from cachelaw.formats.known import load_known
 from cachelaw_spec import contracts
 from support import ROOT, quick_if
 

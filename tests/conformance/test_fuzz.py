@@ -16,9 +16,9 @@ from cachelaw.engines import load_adapters
 from cachelaw.errors import EngineError, InputError
 from cachelaw.formats.codec import decode, encode
 from cachelaw.formats.histories import encode_history, load_history
+from cachelaw.formats.known import load_known
 from cachelaw.formats.notation import as_text, history_lines
 from cachelaw.reports.html import sheet
-from cachelaw.run.known import load_known
 from cachelaw.simulation.columns import Columns
 from cachelaw.simulation.key_traces import read_keys
 from cachelaw.simulation.lines import open_trace

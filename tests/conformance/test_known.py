@@ -6,7 +6,7 @@ import tomllib
 import pytest
 
 from cachelaw.errors import InputError
-from cachelaw.run.known import load_known
+from cachelaw.formats.known import load_known
 from inline import check
 from support import ROOT, unruly
 

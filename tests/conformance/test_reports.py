@@ -8,10 +8,10 @@ from xml.etree import ElementTree
 import pytest
 
 from cachelaw.formats.histories import load_history
+from cachelaw.formats.known import load_known
 from cachelaw.reports import html, junit
 from cachelaw.reports.pictures import frames_of
 from cachelaw.run import parcel
-from cachelaw.run.known import load_known
 from cachelaw.run.results import Report, SubjectRun
 from cachelaw.wire.client import connect
 from cachelaw_oracle import Finding, History, Step, Tally

@@ -10,7 +10,7 @@ from random import Random
 import pytest
 
 import inline
-from cachelaw.formats.histories import decode_history, encode_history, save_finding
+from cachelaw.formats.histories import Origin, decode_history, encode_history, save_finding
 from cachelaw.wire.client import connect
 from cachelaw.wire.program import Program
 from cachelaw_oracle import History, Step, Tally, search
@@ -224,7 +224,7 @@ def test_check_races_our_cache_unless_it_runs_in_process(tmp_path):
 def test_a_saved_race_is_judged_again_and_can_be_a_known_deviation(tmp_path):
     record = replace(history(*sender(20, killed=True), sees("q", 22, A, B), sees("r", 24)))
     [finding] = linearize(CONTRACT, Traits(), replace(record, config=Config(2, min_age=1))).findings
-    path = save_finding(tmp_path, finding, "reference", "0", "lmdb")
+    path = save_finding(tmp_path, finding, Origin("reference", "0", "shared", "lmdb"))
     done = inline.cachelaw("replay", path, "--in-process", cwd=tmp_path)
     assert done.returncode == 1
     assert "FAIL shared.is-linearizable: no legal order" in done.stdout

@@ -5,7 +5,7 @@ import json
 import re
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -19,6 +19,15 @@ from cachelaw_spec.universal import Crashed, Failure, Hung, Raised
 
 MAX_STEPS = 10_000
 _FAILURES: dict[str, type] = {"raised": Raised, "crashed": Crashed, "hung": Hung}
+
+
+class Origin(NamedTuple):
+    """A subject, as files name it."""
+
+    engine: str
+    version: str
+    contract: str
+    subject: str
 
 
 class _StepFile(msgspec.Struct, forbid_unknown_fields=True):
@@ -57,11 +66,11 @@ def _encode_step(step: Step) -> dict[str, Any]:
     return data
 
 
-def save_finding(folder: Path, finding: Finding, engine: str, version: str, subject: str) -> Path:
+def save_finding(folder: Path, finding: Finding, origin: Origin) -> Path:
     law, cause = finding.identity
-    notes = {"engine": engine, "version": version, "law": law, "cause": cause}
-    title = f"{engine} {law.partition('.')[2]} {cause}"
-    return save_history(folder, title, encode_history(finding.history, subject) | notes)
+    notes = {"engine": origin.engine, "version": origin.version, "law": law, "cause": cause}
+    title = f"{origin.engine} {law.partition('.')[2]} {cause}"
+    return save_history(folder, title, encode_history(finding.history, origin.subject) | notes)
 
 
 def save_history(folder: Path, title: str, data: dict[str, Any]) -> Path:

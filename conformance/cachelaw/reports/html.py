@@ -16,14 +16,14 @@ from cachelaw_oracle import History, Step
 class Row(NamedTuple):
     number: int
     step: Step
-    lane: str
+    actor: str
     frame: Frame
 
 
 class Sheet(NamedTuple):
     """A sequential history: a row for each step, and a column for each actor and each place."""
 
-    lanes: list[str]
+    actors: list[str]
     places: list[str]
     origins: list[str]
     rows: list[Row]
@@ -36,9 +36,9 @@ class Call(NamedTuple):
 
 
 class Timeline(NamedTuple):
-    """A concurrent history: time runs down, and each process has a lane of one or more columns."""
+    """A concurrent history: time runs down, and each process has one or more columns."""
 
-    lanes: dict[str, range]
+    columns: dict[str, range]
     rows: dict[int, int]
     """The row of each moment."""
     calls: list[Call]
@@ -68,17 +68,17 @@ def sheet(history: History) -> Sheet:
     ]
     places = sorted({place for row in rows for place in row.frame}, key=lambda p: (len(p), p))
     origins = dict.fromkeys(row.frame[p].origin for row in rows for p in places if p in row.frame)
-    lanes = sorted({row.lane for row in rows}, key=lambda lane: (not lane, lane))
-    return Sheet(lanes, places, list(origins), rows)
+    actors = sorted({row.actor for row in rows}, key=lambda actor: (not actor, actor))
+    return Sheet(actors, places, list(origins), rows)
 
 
 def timeline(history: History) -> Timeline:
     spans = [step.span for step in history.steps if step.span]
     moments = sorted({moment for span in spans for moment in (span.start, span.end)})
-    lanes: dict[str, range] = {}
+    columns: dict[str, range] = {}
     calls = []
     for process in sorted({span.process for span in spans}):
-        first = sum(map(len, lanes.values()))
+        first = sum(map(len, columns.values()))
         busy_until: dict[int, int] = {}  # A killed call stays open beside those after it.
         for number, span in enumerate(spans, 1):
             if span.process == process:
@@ -86,9 +86,9 @@ def timeline(history: History) -> Timeline:
                 column = next(free, first + len(busy_until))
                 busy_until[column] = span.end
                 calls.append(Call(number, history.steps[number - 1], column))
-        lanes[process] = range(first, first + len(busy_until))
+        columns[process] = range(first, first + len(busy_until))
     rows = {moment: row for row, moment in enumerate(moments)}
-    return Timeline(lanes, rows, sorted(calls, key=lambda call: call.number))
+    return Timeline(columns, rows, sorted(calls, key=lambda call: call.number))
 
 
 def named(kind: str, observed: str) -> list[str]:

@@ -8,8 +8,8 @@ from typing import Any, Literal, get_args
 from cachelaw.formats import codec
 from cachelaw.formats.files import FORMAT
 from cachelaw.formats.histories import encode_history
+from cachelaw.formats.known import Entry
 from cachelaw.run.cover import FileCoverage
-from cachelaw.run.known import Entry
 from cachelaw.wire.client import LoadedSubject
 from cachelaw_oracle import Finding, History, Tally
 from cachelaw_oracle.core.history import Identity
@@ -148,17 +148,8 @@ def _coverage(files: list[FileCoverage]) -> dict[str, Any]:
     }
 
 
-def _where(loaded: LoadedSubject) -> dict[str, Any]:
-    return {
-        "engine": loaded.engine,
-        "version": loaded.version,
-        "contract": loaded.subject.contract.name,
-        "subject": loaded.name,
-    }
-
-
 def _subject(run: SubjectRun) -> dict[str, Any]:
-    return _where(run.loaded) | {
+    return run.loaded.origin._asdict() | {
         "traits": codec.encode(run.loaded.subject.traits),
         "duties": run.duties,
         "profile": run.loaded.profile,
@@ -172,7 +163,7 @@ def _subject(run: SubjectRun) -> dict[str, Any]:
 
 
 def _result(run: SubjectRun, law: Law) -> dict[str, Any]:
-    return _where(run.loaded) | {
+    return run.loaded.origin._asdict() | {
         "law": law.name,
         "level": law.level,
         "verdict": run.verdict(law),

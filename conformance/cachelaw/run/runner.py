@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from cachelaw.errors import EngineError, InputError, ThreadsLostError
-from cachelaw.run.known import Deviation
+from cachelaw.formats.known import Deviation
 from cachelaw.run.results import SubjectRun
 from cachelaw.wire.client import LoadedSubject
 from cachelaw_oracle import Step, Tally, search
@@ -68,7 +68,7 @@ def _search(
     loaded.subject.driver.restart()
     # Only its own history can retire an entry: a search may simply miss it.
     for deviation in settings.deviations:
-        if deviation.covers(loaded) and run.counts(deviation.entry.law):
+        if deviation.covers(loaded.origin) and run.counts(deviation.entry.law):
             (_judge_known if deviation.history.concurrent else _try_known)(run, deviation)
     subject, given = replace(loaded.subject, driver=_Forgiving(run)), [*run.tally.findings.values()]
     run.tally = search(

@@ -33,8 +33,7 @@ def save_histories(run: SubjectRun, folder: Path, arguments: Sequence[str]) -> N
     loaded = run.loaded
     for identity, finding in run.tally.findings.items():
         if identity not in run.known:
-            where = (loaded.engine, loaded.version, loaded.name)
-            run.replays[identity] = command(partial(save_finding, folder, finding, *where))
+            run.replays[identity] = command(partial(save_finding, folder, finding, loaded.origin))
     if run.error_history:
         data = encode_history(run.error_history, loaded.name)
         run.error_replay = command(partial(save_history, folder, f"{loaded.engine} error", data))

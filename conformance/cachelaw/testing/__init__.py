@@ -13,8 +13,8 @@ import pytest
 
 from cachelaw.adapters.adapter import Adapter
 from cachelaw.errors import CachelawError, EngineError
+from cachelaw.formats.known import load_known
 from cachelaw.reports.outcomes import outcome_of
-from cachelaw.run.known import load_known
 from cachelaw.run.runner import Settings, check_subject, peers
 from cachelaw.run.saving import replay_arguments
 from cachelaw.testing.searches import Search

@@ -13,6 +13,7 @@ from cachelaw.adapters.adapter import Adapter
 from cachelaw.engines import load_adapters
 from cachelaw.errors import EngineError, ThreadsLostError
 from cachelaw.formats import codec
+from cachelaw.formats.histories import Origin
 from cachelaw.wire import messages
 from cachelaw.wire.meter import Cover
 from cachelaw.wire.program import Executed, Program, quote
@@ -44,6 +45,10 @@ class LoadedSubject:
     def title(self) -> str:
         return self.engine if self.version == "unknown" else f"{self.engine} {self.version}"
 
+    @property
+    def origin(self) -> Origin:
+        return Origin(self.engine, self.version, self.subject.contract.name, self.name)
+
     def __str__(self) -> str:
         return f"{self.title}, {self.subject.contract.name}, {self.name}"
 
@@ -56,14 +61,14 @@ class _Link:
     calls: list[messages.Call] = field(default_factory=list, init=False)
     """Those that the open cache has had."""
 
-    def ask(self, call: messages.Call, seconds: float, *, hurried: bool = False) -> Any:
+    def ask(self, call: messages.Call, seconds: float, hang_expected: bool = False) -> Any:
         """A reply that fits the call, or `Crashed` or `Hung`."""
         encoded = msgspec.json.encode(call)
         if isinstance(call, messages.Open):
             self.calls.clear()
         self.calls.append(call)
         line = self.transport.exchange(encoded, seconds)
-        if isinstance(line, Hung) and self.transport.threads.missing and not hurried:
+        if isinstance(line, Hung) and self.transport.threads.missing and not hang_expected:
             self._suspect_the_fork(seconds)
         if not isinstance(line, bytes):
             return line
@@ -177,10 +182,10 @@ class _WireDriver:
         self._link.insist(messages.Open(self._contract.name, self._name, codec.encode(config)))
 
     def step(self, operation: Any, *, hurried: bool = False) -> Any:
-        call, seconds = messages.Step(codec.encode_operation(operation)), self._link.step_seconds
+        call, seconds = messages.Perform(codec.encode_operation(operation)), self._link.step_seconds
         brief = min(seconds, max(0.02, 50 * self._usual_seconds))
         started = time.monotonic()
-        reply = self._link.ask(call, brief if hurried else seconds, hurried=hurried)
+        reply = self._link.ask(call, brief if hurried else seconds, hurried)
         if isinstance(reply, messages.Observed):
             self._usual_seconds += (time.monotonic() - started - self._usual_seconds) / 16
         return self._observation(operation, call, reply)
@@ -224,7 +229,7 @@ class _WireProcess(_WireDriver):
 
 
 def _bad_reply(call: messages.Call, line: bytes, problem: str) -> EngineError:
-    name = call.operation["op"] if isinstance(call, messages.Step) else messages.tag(type(call))
+    name = call.operation["op"] if isinstance(call, messages.Perform) else messages.tag(type(call))
     expected = " or ".join(f"`{messages.tag(kind)}`" for kind in messages.ANSWERS[type(call)])
     return EngineError(
         f"`{name}` was answered with {quote(line)}, "

@@ -35,7 +35,7 @@ class Open(_Call):
     """The contract's `Config`."""
 
 
-class Step(_Call):
+class Perform(_Call, tag="step"):
     """Run an operation on the open cache."""
 
     operation: dict[str, Any]
@@ -52,7 +52,7 @@ class Join(Open):
     """Empty for the first process to join, which makes the cache. One process joins at a time."""
 
 
-class Pause(Step):
+class Pause(Perform, tag="pause"):
     """Run a part of an operation, and wait. It is also right to run all of it, as for `step`."""
 
     at: float
@@ -116,13 +116,13 @@ class Error(_Reply):
     message: str
 
 
-Call = Describe | Open | Step | Join | Pause | Resume
+Call = Describe | Open | Perform | Join | Pause | Resume
 Reply = Described | Opened | Paused | Observed | Raised | Error
 
 ANSWERS: dict[type, tuple[type, ...]] = {
     Describe: (Described,),
     Open: (Opened,),
-    Step: (Observed, Raised),
+    Perform: (Observed, Raised),
     Join: (Opened,),
     Pause: (Paused, Observed, Raised),
     Resume: (Observed, Raised),
@@ -130,5 +130,6 @@ ANSWERS: dict[type, tuple[type, ...]] = {
 """The replies that each call expects. `Error` may answer any."""
 
 
-def tag(message: type) -> str:
-    return message.__name__.lower()
+def tag(message: Any) -> str:
+    """What a message's class is called on the wire."""
+    return str(message.__struct_config__.tag)

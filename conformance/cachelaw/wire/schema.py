@@ -30,7 +30,7 @@ def schema_for(contract: Contract) -> Schema:
             ours[message.__name__]["properties"][name] |= schema
 
     narrow(messages.Open, contract={"const": contract.name}, config=parts[contract.config])
-    narrow(messages.Step, operation=any_of(contract.operations, parts))
+    narrow(messages.Perform, operation=any_of(contract.operations, parts))
     narrow(messages.Observed, observation=any_of(contract.operations.values(), parts))
     for message in (messages.Describe, messages.Described):
         narrow(message, format={"const": messages.FORMAT})

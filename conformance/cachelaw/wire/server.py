@@ -81,7 +81,7 @@ class Server:
             return messages.Error(f"the adapter has no method for {', '.join(missing)}")
         return messages.Opened()
 
-    def _step(self, call: messages.Step) -> messages.Reply:
+    def _step(self, call: messages.Perform) -> messages.Reply:
         if self._contract is None or self._cache is None:
             return messages.Error("no cache is open")
         operation = codec.decode_operation(self._contract, call.operation)

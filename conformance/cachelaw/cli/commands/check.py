@@ -12,10 +12,10 @@ import click
 from cachelaw.cli import options
 from cachelaw.errors import EngineError, InputError
 from cachelaw.formats.files import check_writable
+from cachelaw.formats.known import add_known, load_known
 from cachelaw.reports import terminal, write_reports
 from cachelaw.run import parallel
 from cachelaw.run.cover import read_coverage
-from cachelaw.run.known import add_known, load_known
 from cachelaw.run.results import Report, SubjectRun
 from cachelaw.run.runner import Settings, check_subject, peers
 from cachelaw.run.saving import replay_arguments, save_histories
@@ -143,7 +143,7 @@ def check(
         needed = wanted if report.runs and not laws else () if report.runs else tuple(loadable)
         _note_missing_contracts(report, list(map(str, engines)), needed)
     if unused := sum(
-        not any(each.covers(run.loaded) for run in report.runs) for each in deviations
+        not any(each.covers(run.loaded.origin) for run in report.runs) for each in deviations
     ):
         terminal.say(f"{known}: {unused} of its entries are for other subjects or versions.")
 
@@ -153,7 +153,9 @@ def check(
     terminal.show_summary(report)
     write_reports(report, outputs)
     if write_known:
-        found = [(run.loaded, each) for run in report.runs for each in run.tally.findings.values()]
+        found = [
+            (run.loaded.origin, each) for run in report.runs for each in run.tally.findings.values()
+        ]
         added = add_known(write_known, [pair for pair in found if pair[1].repeats])
         terminal.say(f"{write_known}: {added} added. Give each new entry its reason and link.")
     if not report.unloaded:

@@ -13,8 +13,7 @@ from packaging.version import InvalidVersion, Version
 from cachelaw.errors import InputError
 from cachelaw.formats import codec
 from cachelaw.formats.files import FORMAT, check_format, read_text, write_text
-from cachelaw.formats.histories import load_history, save_finding
-from cachelaw.wire.client import LoadedSubject
+from cachelaw.formats.histories import Origin, load_history, save_finding
 from cachelaw_oracle import Finding, History
 from cachelaw_oracle.core.history import Identity
 from cachelaw_spec import contracts
@@ -45,15 +44,15 @@ class Deviation:
     def identity(self) -> Identity:
         return self.entry.law, self.entry.cause
 
-    def covers(self, loaded: LoadedSubject) -> bool:
+    def covers(self, origin: Origin) -> bool:
         """A version that cannot be parsed is covered only by an entry without a range."""
-        entry, version = self.entry, _parsed(loaded.version)
+        entry, version = self.entry, _parsed(origin.version)
         where = (entry.engine, self.history.contract, entry.subject)
-        actual = (loaded.engine, loaded.subject.contract.name, loaded.name)
+        actual = (origin.engine, origin.contract, origin.subject)
         if [name.strip().lower() for name in where] != [name.lower() for name in actual]:
             return False
         versions = SpecifierSet(entry.versions)
-        return not versions or (bool(version) and versions.contains(loaded.version, True))
+        return not versions or (bool(version) and versions.contains(origin.version, True))
 
 
 def load_known(path: Path) -> list[Deviation]:
@@ -91,21 +90,21 @@ def _load_entry(entry: Entry, folder: Path) -> Deviation:
     return Deviation(entry, history)
 
 
-def add_known(path: Path, findings: Iterable[tuple[LoadedSubject, Finding]]) -> int:
+def add_known(path: Path, findings: Iterable[tuple[Origin, Finding]]) -> int:
     """Add the findings that the file lacks, and return how many. All that it has is kept."""
     exists = path.exists()
     present = load_known(path) if exists else []
     document = tomlkit.parse(read_text(path) if exists else f"format = {FORMAT}\n")
     added = 0
-    for loaded, finding in findings:
-        if any(old.covers(loaded) and old.identity == finding.identity for old in present):
+    for origin, finding in findings:
+        if any(old.covers(origin) and old.identity == finding.identity for old in present):
             continue
         folder = path.parent / f"{path.stem}-histories"
-        saved = save_finding(folder, finding, loaded.engine, loaded.version, loaded.name)
-        version = _parsed(loaded.version)
+        saved = save_finding(folder, finding, origin)
+        version = _parsed(origin.version)
         entry = Entry(
-            engine=loaded.engine,
-            subject=loaded.name,
+            engine=origin.engine,
+            subject=origin.subject,
             law=finding.violation.law.name,
             cause=finding.violation.cause,
             versions=f"=={version.public}" if version else "",
