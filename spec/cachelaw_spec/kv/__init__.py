@@ -19,7 +19,7 @@ from cachelaw_spec.kv.identity import (
     stamp,
     weights_differ,
 )
-from cachelaw_spec.kv.memory import Address, Memory, Slot, Tier
+from cachelaw_spec.kv.memory import Address, Memory, Slot, Tier, outdated
 from cachelaw_spec.kv.reads import Fault, diagnose
 from cachelaw_spec.kv.sliding import Sliding, attention_groups
 
@@ -41,6 +41,7 @@ __all__ = [
     "diagnose",
     "differences",
     "followed_by",
+    "outdated",
     "prefix_of",
     "stamp",
     "weights_differ",

@@ -1,21 +1,27 @@
 """The paged KV prefix cache: one pool of blocks, for one or more KV groups.
 
-Read `identity` (what makes two prefixes the same), `operations` and `laws`; then `judge`, which
-follows an engine through a history with the checks of `hits`, `tables` and `progress`. `windows`,
-`events`, `copies` and `garbage` matter only to engines with those traits.
+Read `model` first. Each file after it adds one matter, with its laws beside their checks:
+
+    hits        more ways for a hit to be wrong     windows     several groups, sliding windows
+    tables      every block is accounted for        drafts      speculative decoding
+    eviction    which hits an engine must find      connector   KV that was computed elsewhere
+    admission   which calls it must not refuse      copies      the host tier
+    garbage     what it leaves for the collector    events      what it tells a router
+
+`judge` calls them in turn. `config`, `operations`, `traits` and `caller` say what may be asked,
+`state` is what the judge remembers, and `profiles` has the exact choices of vLLM and SGLang.
 """
 
 from cachelaw_spec.contract import Contract
 from cachelaw_spec.kv import PLACEHOLDER, Lora, Media, Prompt, prefix_of, stamp
 from cachelaw_spec.prefix.caller import why_invalid
-from cachelaw_spec.prefix.judge import judge
-from cachelaw_spec.prefix.laws import LAWS
+from cachelaw_spec.prefix.config import Config
+from cachelaw_spec.prefix.judge import LAWS, judge
 from cachelaw_spec.prefix.operations import (
     Abort,
     Admit,
     Advance,
     Commit,
-    Config,
     Copy,
     Event,
     Extend,
@@ -25,8 +31,7 @@ from cachelaw_spec.prefix.operations import (
     Reset,
     Resume,
 )
-from cachelaw_spec.prefix.profiles import PROFILES
-from cachelaw_spec.prefix.radix import PROFILES as RADIX_PROFILES
+from cachelaw_spec.prefix.profiles import sglang, vllm
 from cachelaw_spec.prefix.state import State
 from cachelaw_spec.prefix.traits import Traits
 
@@ -66,5 +71,5 @@ CONTRACT = Contract(
     start=State,
     why_invalid=why_invalid,
     judge=judge,
-    profiles=PROFILES | RADIX_PROFILES,
+    profiles=vllm.PROFILES | sglang.PROFILES,
 )

@@ -1,125 +1,158 @@
-"""The judge: it believes the engine's tables, runs the forward passes in shadow, and checks.
+"""The judge: for each operation, which of the other files' rules apply, and in what order.
 
-Each operation has a function from the state `before` it, and the state `after` it as far as the
-engine has reported, to the next state and the evidence.
+Each function takes the state `before` the operation, and the state `after` it as far as the engine
+has reported: its tables, its free blocks and its copies. It returns the next state and evidence.
 """
 
+from functools import reduce
 from typing import assert_never
 
 from cachelaw_spec.contract import Evidence, Judgement, Law, Violation, judgement
 from cachelaw_spec.copying import replace
 from cachelaw_spec.frozen import FrozenMap
-from cachelaw_spec.kv import Prompt, followed_by
-from cachelaw_spec.prefix import copies, events, garbage, hits, progress, shadow, tables, windows
-from cachelaw_spec.prefix.operations import (
-    Abort,
-    Admit,
-    Advance,
-    Allocation,
-    Commit,
-    Extend,
-    Operation,
-    Outcome,
-    Preempt,
-    Release,
-    Reset,
-    Resume,
-    Table,
+from cachelaw_spec.kv import Address, Prompt, Slot, followed_by, outdated
+from cachelaw_spec.listing import laws_in
+from cachelaw_spec.prefix import (
+    admission,
+    connector,
+    copies,
+    drafts,
+    events,
+    eviction,
+    garbage,
+    hits,
+    model,
+    tables,
+    windows,
 )
-from cachelaw_spec.prefix.state import Request, State, blocks_of, running, table_of
+from cachelaw_spec.prefix import operations as ops
+from cachelaw_spec.prefix.state import Request, State
+from cachelaw_spec.universal import universal_laws
 
-Step = tuple[State, list[Law | Violation]]
+_FEATURES = hits, tables, eviction, admission, windows, drafts, connector, copies, events, garbage
+LAWS = (*laws_in(model, *_FEATURES), *universal_laws("prefix"))
+
+Judged = tuple[State, list[Law | Violation]]
 
 
-def judge(before: State, operation: Operation, outcome: Outcome) -> Judgement:
+def judge(before: State, operation: ops.Operation, outcome: ops.Outcome) -> Judgement:
     """Follow the engine through one valid operation, and say which laws that tested and broke."""
-    after = replace(before, tables=_reported(before, outcome), free_blocks=outcome.free_blocks)
-    for copy in outcome.copies:
-        after = copies.perform_copy(after, copy)
+    after = _as_reported(before, outcome)
     match operation:
-        case Admit() | Advance() | Extend() | Resume():
+        case ops.Admit() | ops.Resume() | ops.Advance() | ops.Extend():
             after, evidence = _allocate(before, after, operation, outcome)
-        case Commit():
+        case ops.Commit():
             after, evidence = _commit(before, after, outcome)
-        case Release() | Abort() | Preempt():
+        case ops.Release() | ops.Abort() | ops.Preempt():
             after, evidence = _leave(before, after, operation, outcome)
-        case Reset():
-            evidence = [*progress.check_reset(before, outcome.refused)]
-            after = after if outcome.refused else shadow.reset(after)
+        case ops.Reset():
+            evidence = [*admission.check_reset(before, outcome.refused)]
+            after = after if outcome.refused else eviction.note_reset(model.reset(after))
         case _:
             assert_never(operation)
     if outcome.refused:
         evidence += tables.check_refusal(before, after)
-    if not (isinstance(operation, Commit) and before.traits.merges_duplicates):
+    if not (isinstance(operation, ops.Commit) and before.traits.merges_duplicates):
         evidence += tables.check_stability(before, after)
     if outcome.copies:
-        evidence += [*copies.check_targets(before, outcome.copies), *copies.check_host_size(after)]
+        evidence += copies.check_targets(before, after, outcome.copies)
     if outcome.events:
-        after, heard = events.consume(after, outcome.events, _concerned(before, operation))
+        after, heard = events.consume(after, outcome.events, _texts_concerned(before, operation))
         evidence += heard
-    for name, request in running(after).items():
-        if request is not before.requests.get(name) or after.tables != before.tables:
-            evidence += tables.check_coverage(after, name)
-    evidence += [*windows.check_backed(before, after), *tables.check_conservation(before, after)]
-    return judgement(after, evidence)
+    return judgement(after, [*evidence, *_check_tables(before, after)])
 
 
-def _reported(state: State, outcome: Outcome) -> FrozenMap[str, tuple[Table, ...]]:
-    """The tables by request. A group that is not reported has none."""
-    count = len(state.config.windows)
+def _as_reported(state: State, outcome: ops.Outcome) -> State:
+    """Believe the engine. A group that it does not report has no tables."""
+    count = len(state.config.kv_groups)
     groups = [outcome.tables, *outcome.other_tables, *[{}] * count][:count]
     names = [name for group in groups for name, table in group.items() if table]
-    return FrozenMap({name: tuple(group.get(name, ()) for group in groups) for name in names})
+    reported = FrozenMap({name: tuple(group.get(name, ()) for group in groups) for name in names})
+    state = replace(state, tables=reported, free_blocks=outcome.free_blocks)
+    return reduce(copies.perform, outcome.copies, state)
 
 
-def _concerned(before: State, operation: Operation) -> list[Prompt]:
+def _check_tables(before: State, after: State) -> Evidence:
+    """What holds after every operation. What has not changed is not judged again."""
+    for name, request in after.running().items():
+        if request is not before.requests.get(name) or after.tables != before.tables:
+            yield from tables.check_coverage(after, name)
+    for group in after.config.kv_groups:
+        if not group.reads_everything:
+            yield from windows.check_backed(before, after, group)
+    yield from tables.check_conservation(before, after)
+
+
+def _texts_concerned(before: State, operation: ops.Operation) -> list[Prompt]:
     """The texts whose blocks an operation may publish."""
-    if isinstance(operation, Commit | Reset):
-        return [request.content for request in running(before).values()]
-    if isinstance(operation, Allocation):
-        return [_as_asked(before, operation).content]
-    return [before.requests[operation.request].content]
+    if isinstance(operation, ops.Commit | ops.Reset):
+        return [request.content for request in before.running().values()]
+    return [_as_asked(before, operation).content]
 
 
-def _allocate(before: State, after: State, operation: Allocation, outcome: Outcome) -> Step:
-    name, request = operation.request, _as_asked(before, operation)
-    evidence = [*progress.check_admission(before, name, request, outcome.refused)]
-    if isinstance(operation, Extend) and before.config.lookahead:
-        completed = shadow.completed_lookahead(before, name, request.content)
-        after = replace(after, written=after.written.updated(completed))
+# Allocation: admit, resume, advance and extend.
+
+
+def _allocate(before: State, after: State, call: ops.Allocation, outcome: ops.Outcome) -> Judged:
+    """Was a refusal fair? If there was none: is the hit right, and are the new slots safe?"""
+    name, request = call.request, _as_asked(before, call)
+    evidence = [*admission.check_allocation(before, name, request, outcome.refused)]
+
+    # What happens even to a refused request: its decoded tokens stay, and it may have evicted.
+    if isinstance(call, ops.Extend):
+        memory = after.memory.write(drafts.decided_slots(before, name, request.content))
+        after = replace(after, memory=memory).with_request(name, replace(request, drafts=()))
     if not outcome.refused or before.traits.refusal_evicts:
-        after = progress.feel_pressure(after, progress.blocks_wanted(before, name, request))
+        after = eviction.note_demand(after, admission.blocks_wanted(before, name, request))
     if outcome.refused:
-        if isinstance(operation, Extend):
-            after = _store(after, name, replace(request, drafts=()))
         return after, evidence
 
-    length = len(request.content.tokens)
-    if isinstance(operation, Admit | Resume):
-        evidence += progress.check_longest(after, request.content, outcome.hit_tokens)
-        hit = min(max(outcome.hit_tokens, 0), length)
-        loading = operation.delayed and operation.external > hit
-        request = Request(
-            request.content,
-            request.prompt_length,
-            computed=hit,
-            supplied=operation.external,
-            loading=loading,
-        )
-    chunk = length if isinstance(operation, Extend) else operation.chunk or length
-    end = request.position if request.loading else min(request.position + chunk, length)
-    after = _store(after, name, replace(request, scheduled=end))
-    if isinstance(operation, Admit | Resume):
+    if isinstance(call, ops.Admit | ops.Resume):
+        evidence += eviction.check_longest(after, request.content, outcome.hit_tokens)
+        after = _admit(after, call, request, outcome.hit_tokens)
         evidence += _check_lookup(after, name, outcome.hit_tokens)
-    elif before.traits.counts_objects:
-        evidence += garbage.check_garbage(before, after, name, outcome)
-    evidence += [*tables.check_ownership(after, name), *windows.check_slid(after, name)]
-    taken = _count_taken(before, after, name)
-    after = replace(progress.feel_pressure(after, taken), blocks_taken=after.blocks_taken + taken)
-    return shadow.plan_writes(progress.note_made(after, after.requests[name]), name), evidence
+    else:
+        chunk = call.chunk if isinstance(call, ops.Advance) else None
+        after = _schedule(after, name, request, chunk)
+        if before.traits.counts_objects:
+            evidence += garbage.check_garbage(before, after, name, outcome)
+    evidence.append(tables.SLOTS_COVER_THE_STEP)
+    evidence += [*model.check_ownership(after, name), *windows.check_slid(after, name)]
+
+    after = eviction.note_computed(eviction.note_taken(before, after, name), after.requests[name])
+    planned = model.plan_writes(after, _slots_to_write(after, name))
+    return hits.note_overwritten(after, planned), evidence
 
 
-def _check_lookup(state: State, name: str, hit_tokens: int) -> list[Law | Violation]:
+def _as_asked(state: State, call: ops.Allocation | ops.Departure) -> Request:
+    """The request with all the tokens that the caller now knows."""
+    if isinstance(call, ops.Admit):
+        return Request(call.prompt, len(call.prompt.tokens))
+    request = state.requests[call.request]
+    if isinstance(call, ops.Extend):
+        content = followed_by(request.content, call.tokens)
+        return replace(request, content=content, drafts=call.drafts)
+    return request
+
+
+def _admit(state: State, call: ops.Admit | ops.Resume, request: Request, hit_tokens: int) -> State:
+    """The request starts from its hit, or from where a connector's tokens end."""
+    hit = min(max(hit_tokens, 0), len(request.content.tokens))
+    loading = call.delayed and call.external > hit
+    request = replace(request, running=True, computed=hit, external=call.external, loading=loading)
+    lengths = {item.identifier: item.length for item in request.content.media}
+    state = replace(state, media_lengths=state.media_lengths.updated(lengths))
+    return _schedule(state, call.request, request, call.chunk)
+
+
+def _schedule(state: State, name: str, request: Request, chunk: int | None) -> State:
+    """The next forward pass computes a chunk of the request, or all that is left of it."""
+    length = len(request.content.tokens)
+    end = request.position if request.loading else min(request.position + (chunk or length), length)
+    return state.with_request(name, replace(request, scheduled=end))
+
+
+def _check_lookup(state: State, name: str, hit_tokens: int) -> Evidence:
     """No event could have announced a wrong hit, so that is not held against the events."""
     evidence = [*hits.check_hit(state, name, hit_tokens)]
     if state.config.events and not any(isinstance(item, Violation) for item in evidence):
@@ -127,77 +160,70 @@ def _check_lookup(state: State, name: str, hit_tokens: int) -> list[Law | Violat
     return evidence
 
 
-def _count_taken(before: State, after: State, name: str) -> int:
-    hit = after.requests[name].computed // after.config.block_size
-    return sum(
-        block is not None
-        for group in after.config.groups
-        for block in table_of(after, name, group)[len(table_of(before, name, group)) or hit :]
-    )
+def _slots_to_write(state: State, name: str) -> dict[Address, Slot]:
+    """What a connector and the next forward pass write for a request."""
+    request = state.requests[name]
+    slots: dict[Address, Slot] = {}
+    for group in state.config.kv_groups:
+        addresses = state.addresses(name, group, request.computed, request.scheduled)
+        slots |= {at: group.slot(request.content, p, name) for p, at in addresses.items()}
+        if request.drafts:
+            slots |= drafts.slots(state, name, group)
+    return outdated(slots) if request.computed_at_reset else slots
 
 
-def _as_asked(state: State, operation: Allocation) -> Request:
-    """The request with all the tokens that the caller now knows."""
-    if isinstance(operation, Admit):
-        return Request(operation.prompt, len(operation.prompt.tokens))
-    request = state.requests[operation.request]
-    if isinstance(operation, Extend):
-        content = followed_by(request.content, operation.tokens)
-        return replace(request, content=content, drafts=operation.drafts)
-    return request
+# The forward pass.
 
 
-def _store(state: State, name: str, request: Request) -> State:
-    lengths = {item.identifier: item.length for item in request.content.media}
-    requests = state.requests.updated({name: request})
-    return replace(state, requests=requests, media_lengths=state.media_lengths.updated(lengths))
-
-
-def _commit(before: State, after: State, outcome: Outcome) -> Step:
+def _commit(before: State, after: State, outcome: ops.Outcome) -> Judged:
+    """The pass runs with the tables from before the commit, which may then merge duplicates."""
     during = replace(after, tables=before.tables)
     in_flight = after.copies[-outcome.copies_in_flight :] if outcome.copies_in_flight > 0 else ()
-    evidence = [*hits.check_reads(during), *copies.check_landed(during, in_flight)]
+    evidence = [*hits.check_written(during), *copies.check_landed(during, in_flight)]
     if before.traits.reads_back:
         evidence += hits.check_bytes(during, outcome.read_back or {})
-    after = replace(
-        after,
-        written=after.written.updated(after.planned),
-        planned=FrozenMap(),
-        copies=in_flight,
-        left_in_flight=frozenset(),
-    )
-    for name, request in running(before).items():
+    after = replace(model.forward_pass(after), copies=in_flight, left_in_flight=frozenset())
+    for name, request in before.running().items():
         if request.in_flight:
-            passed = replace(request, computed=request.scheduled, drafts=(), loading=False)
-            after = _store(after, name, passed)
-            after = progress.publish(after, after, name, "commit")
+            after = eviction.publish(after, after, name, "commit")
         if before.traits.merges_duplicates and after.tables.get(name) != before.tables.get(name):
-            evidence += _check_merge(before, after, name)
+            evidence += hits.check_merge(before, after, name)
     return after, evidence
 
 
-def _check_merge(before: State, after: State, name: str) -> Evidence:
-    """A block that was swapped in is judged as a hit."""
-    size, computed = before.config.block_size, after.requests[name].computed
-    for group in before.config.groups:
-        pairs = zip(table_of(before, name, group), table_of(after, name, group), strict=False)
-        for start in [index * size for index, (old, new) in enumerate(pairs) if old != new]:
-            yield from hits.check_reuse(after, name, group, start, min(start + size, computed))
+# Departure: release, abort and preempt.
 
 
-def _leave(
-    before: State, after: State, operation: Release | Abort | Preempt, outcome: Outcome
-) -> Step:
-    name, request = operation.request, before.requests[operation.request]
+def _leave(before: State, after: State, call: ops.Departure, outcome: ops.Outcome) -> Judged:
+    name, request = call.request, before.requests[call.request]
     if request.in_flight:
-        after = shadow.abandon(after, name, blocks_of(before, name))
-    if isinstance(operation, Preempt):
+        after = _abandon(after, name, before.blocks_of(name))
+    if isinstance(call, ops.Preempt):
         after = replace(after, under_pressure=True) if before.traits.preemption_evicts else after
-        return _store(after, name, Request(request.content, request.prompt_length, False)), []
-    if isinstance(operation, Release):
-        after = progress.publish(after, before, name, "release")
+        waiting = Request(request.content, request.prompt_length, running=False)
+        return after.with_request(name, waiting), []
+    if isinstance(call, ops.Release):
+        after = eviction.publish(after, before, name, "release")
     after = replace(after, requests=after.requests.without([name]))
     if not before.traits.counts_objects:
         return after, []
     after = garbage.note_footprint(before, after, outcome)
-    return after, [*garbage.check_freed(outcome), *garbage.check_footprints(before, after)]
+    return after, [*garbage.check_freed(outcome), *garbage.check_bounded(before, after, outcome)]
+
+
+def _abandon(state: State, name: str, blocks: list[int]) -> State:
+    """A request leaves before its forward pass, so its planned slots are never written.
+
+    If another request has hit them, the engine may evict whatever is built on them.
+    """
+    request = state.requests[name]
+    unwritten = {address: slot for address, slot in state.planned.items() if slot.writer == name}
+    built_upon = not state.held_blocks().isdisjoint(block for block, _ in unwritten)
+    excused = state.traits.caller_ensures_written and not request.loading
+    return replace(
+        eviction.note_computed(state, request, abandoned=True),
+        planned=state.planned.without(unwritten),
+        memory=state.memory.write(unwritten) if excused else state.memory,
+        left_in_flight=state.left_in_flight.union(blocks),
+        under_pressure=state.under_pressure or built_upon,
+    )

@@ -8,67 +8,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from cachelaw_spec.kv import Prompt
-
-MAX_POOL_TOKENS = 65_536
-MAX_GROUPS = 16
-
-Table = tuple[int | None, ...]
-"""A block for each `block_size` positions. None stands for one that lies behind a window."""
+from cachelaw_spec.kv import Prompt, Table
 
 Key = int | str
-
-
-@dataclass(frozen=True)
-class Config:
-    """A pool of `num_blocks` usable blocks. Blocks that an engine reserves come on top."""
-
-    block_size: int
-    num_blocks: int
-    host_blocks: int = 0
-    """The size of the host tier, for an engine with the trait `host_tier`."""
-    whole_prompt_must_fit: bool = False
-    """Refuse a new request unless all of it fits, for an engine with `gates_whole_prompts`."""
-    events: bool = False
-    """Report KV events, for an engine with the trait `events`."""
-    windows: tuple[int | None, ...] = (None,)
-    """For each KV group, how many positions its attention spans, the query's own included.
-    None is full attention. Others than the default must fit one of the trait's `layouts`."""
-    sparse_windows: bool = False
-    """Window groups need only cache what the same prompt would read if it came again."""
-    lookahead: int = 0
-    """A draft model's KV at a position depends on this many tokens after it, and it needs as many
-    slots beyond each allocation, up to the trait `max_lookahead`."""
-
-    def __post_init__(self) -> None:
-        if min(self.block_size, self.num_blocks) < 1 or self.pool_tokens > MAX_POOL_TOKENS:
-            raise ValueError(f"a pool holds from 1 to {MAX_POOL_TOKENS} tokens")
-        if min(self.host_blocks, self.lookahead) < 0:
-            raise ValueError("host_blocks and lookahead cannot be negative")
-        if not 1 <= len(self.windows) <= MAX_GROUPS:
-            raise ValueError(f"there are from 1 to {MAX_GROUPS} groups")
-        if any(window is not None and window < 2 for window in self.windows):
-            raise ValueError("a window spans at least 2 positions")
-
-    @property
-    def pool_tokens(self) -> int:
-        return self.block_size * self.num_blocks
-
-    @property
-    def groups(self) -> range:
-        return range(len(self.windows))
-
-    def blocks_for(self, num_tokens: int) -> int:
-        return -(-num_tokens // self.block_size)
-
-    def first_read(self, group: int, position: int) -> int:
-        """The earliest position whose KV a group reads in order to compute this one."""
-        window = self.windows[group]
-        return 0 if window is None else max(0, position - window + 1)
-
-    def blocks_behind(self, group: int, position: int) -> int:
-        """How many leading blocks a group never reads again from this position on."""
-        return self.first_read(group, position) // self.block_size
 
 
 @dataclass(frozen=True)
@@ -145,7 +87,8 @@ class Reset:
 
 
 Allocation = Admit | Advance | Extend | Resume
-Operation = Allocation | Commit | Release | Abort | Preempt | Reset
+Departure = Release | Abort | Preempt
+Operation = Allocation | Commit | Departure | Reset
 
 
 @dataclass(frozen=True)

@@ -1,18 +1,21 @@
 """What the judge remembers: the requests, the engine's tables, and a shadow of the KV memory."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
+from cachelaw_spec.contract import Law, Violation
+from cachelaw_spec.copying import replace
 from cachelaw_spec.frozen import FrozenMap
-from cachelaw_spec.kv import Prompt
-from cachelaw_spec.prefix.operations import Config, Copy, Key, Table
+from cachelaw_spec.kv import Address, Fault, Group, Memory, Prompt, Slot, Table, describe
+from cachelaw_spec.prefix.config import Config
+from cachelaw_spec.prefix.operations import Copy, Key
 from cachelaw_spec.prefix.traits import Traits
 
-Address = tuple[int, int]
-"""A block, and an offset within it."""
-
 Name = tuple[int, Prompt]
-"""What a full block is looked up by: its group, and the text that its KV depends on."""
+"""What a full block is looked up by: its group's number, and the prefix that decides its KV."""
+
+Origin = Literal["prompt", "decoded"]
+"""Whether a block depends on the prompt alone, or on decoded tokens too."""
 
 
 @dataclass(frozen=True)
@@ -30,8 +33,8 @@ class Request:
     """Leading tokens that will be computed once the next forward pass has run."""
     drafts: tuple[int, ...] = ()
     """Draft tokens that the next forward pass writes after those."""
-    supplied: int = 0
-    """Where the tokens end that a connector supplied at its admission."""
+    external: int = 0
+    """Leading tokens that a connector had at its admission."""
     loading: bool = False
     """Those have yet to arrive, and it sits the next forward pass out."""
     computed_at_reset: int | None = None
@@ -39,33 +42,42 @@ class Request:
 
     @property
     def in_flight(self) -> bool:
+        """Whether it has been given slots that no forward pass has written yet."""
         return self.scheduled > self.computed
 
     @property
     def position(self) -> int:
         """The first that it has to compute itself."""
-        return max(self.computed, self.supplied)
+        return max(self.computed, self.external)
 
 
-class Slot(NamedTuple):
-    """One token's KV, represented by the prefix that it was computed from."""
+class Read(NamedTuple):
+    """A slot that a request takes over from another."""
 
-    prefix: Prompt
-    writer: str
-    draft: bool = False
-    before_reset: bool = False
-    group: int = 0
-    ahead: Prompt | None = None
-    """With a draft model: the prefix and its lookahead, as far as that has been decoded."""
+    address: Address
+    found: Slot | None
+    wanted: Slot
+    """What it would have computed there itself."""
+    fault: Fault | None
+
+    def breaks(self, law: Law, cause: str, parts: frozenset[str] = frozenset()) -> Violation:
+        """This read in words."""
+        (block, offset), expected = self.address, f"KV of {describe(self.wanted.prefix)}"
+        if self.found is None:
+            observed = f"nothing has written slot {offset} of block {block}, or is about to"
+            return Violation(law, cause, expected, observed)
+        if not (self.fault and self.fault.parts):  # It has the right prefix, and still won't do.
+            expected = "a miss"
+        observed = f"block {block} holds {self.found.writer}'s KV of {describe(self.found.prefix)}"
+        return Violation(law, cause, expected, observed, parts)
 
 
-@dataclass(frozen=True)
-class Announced:
+class Announced(NamedTuple):
     """What a consumer of events knows about a key."""
 
-    copies: int
-    texts: frozenset[Prompt]
-    """What it stands for: one of these. Tokens alone do not always tell requests apart."""
+    copies: int = 0
+    prefixes: frozenset[Prompt] = frozenset()
+    """It stands for one of these. Tokens alone do not always tell requests apart."""
 
 
 @dataclass(frozen=True)
@@ -75,7 +87,7 @@ class State:
     requests: FrozenMap[str, Request] = field(default_factory=FrozenMap)
     media_lengths: FrozenMap[str, int] = field(default_factory=FrozenMap)
 
-    # What the engine last reported.
+    # What the engine has reported.
     tables: FrozenMap[str, tuple[Table, ...]] = field(default_factory=FrozenMap)
     """For each request that holds anything, the table of each group."""
     free_blocks: int | None = None
@@ -85,52 +97,44 @@ class State:
     announced: FrozenMap[tuple[int, Key], Announced] = field(default_factory=FrozenMap)
     """By group and key."""
 
-    # The shadow memory.
-    written: FrozenMap[Address, Slot] = field(default_factory=FrozenMap)
+    # What is in the blocks.
+    memory: Memory = field(default_factory=Memory)
     planned: FrozenMap[Address, Slot] = field(default_factory=FrozenMap)
     """What the next forward pass writes."""
     overwritten: FrozenMap[Prompt, frozenset[int]] = field(default_factory=FrozenMap)
     """The blocks that once held each prefix."""
-    host: FrozenMap[Address, Slot] = field(default_factory=FrozenMap)
     copies: tuple[Copy, ...] = ()
     """The copies that no forward pass has waited for yet."""
 
-    # What the engine owes.
-    visible: FrozenMap[Name, str] = field(default_factory=FrozenMap)
-    """The blocks that must be there to hit, each with its kind: "prompt" or "decoded"."""
-    made_once: FrozenMap[tuple[int, ...], bool] = field(default_factory=FrozenMap)
+    # What the engine cannot have evicted.
+    published: FrozenMap[Name, Origin] = field(default_factory=FrozenMap)
+    """The blocks that it has had to make visible. They are all there unless `under_pressure`."""
+    computed_once: FrozenMap[tuple[int, ...], bool] = field(default_factory=FrozenMap)
     """For the tokens of each whole-block prefix: only one block was ever given to them."""
     blocks_taken: int = 0
+    """How many blocks it has handed out to be written since the last reset."""
     under_pressure: bool = False
-    """The engine may have had to evict since the last reset."""
+    """It may have had to evict since the last reset."""
 
+    def running(self) -> dict[str, Request]:
+        return {name: request for name, request in self.requests.items() if request.running}
 
-def running(state: State) -> dict[str, Request]:
-    return {name: request for name, request in state.requests.items() if request.running}
+    def with_request(self, name: str, request: Request) -> "State":
+        return replace(self, requests=self.requests.updated({name: request}))
 
+    def table(self, name: str, group: Group) -> Table:
+        return self.tables[name][group.number] if name in self.tables else ()
 
-def table_of(state: State, name: str, group: int) -> Table:
-    return state.tables[name][group] if name in state.tables else ()
+    def blocks_of(self, name: str) -> list[int]:
+        return [each for table in self.tables.get(name, ()) for each in table if each is not None]
 
+    def held_blocks(self, except_by: str | None = None) -> set[int]:
+        return {each for name in self.tables if name != except_by for each in self.blocks_of(name)}
 
-def blocks_of(state: State, name: str) -> list[int]:
-    return [block for table in state.tables.get(name, ()) for block in table if block is not None]
+    def addresses(self, name: str, group: Group, start: int, end: int) -> dict[int, Address]:
+        """Where a request keeps the positions from `start` to `end`, as far as it has blocks."""
+        return group.addresses(self.table(name, group), start, end)
 
-
-def held_blocks(state: State, except_by: str | None = None) -> set[int]:
-    return {block for name in state.tables if name != except_by for block in blocks_of(state, name)}
-
-
-def addresses(state: State, name: str, start: int, end: int, group: int = 0) -> dict[int, Address]:
-    """Where a request keeps the positions from `start` to `end`, as far as it has blocks."""
-    table, size = table_of(state, name, group), state.config.block_size
-    return {
-        position: (block, position % size)
-        for position in range(start, min(end, len(table) * size))
-        if (block := table[position // size]) is not None
-    }
-
-
-def read(state: State, address: Address) -> Slot | None:
-    """What the next forward pass finds there. It writes each layer's KV before it attends."""
-    return state.planned.get(address) or state.written.get(address)
+    def slot_at(self, address: Address) -> Slot | None:
+        """What the next forward pass finds there. It writes each layer's KV before it attends."""
+        return self.planned.get(address) or self.memory.device.get(address)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from cachelaw_spec.contract import trait
-from cachelaw_spec.prefix.operations import MAX_GROUPS
+from cachelaw_spec.prefix.config import MAX_GROUPS, Config
 
 Moment = Literal["allocation", "commit", "release", "never"]
 
@@ -86,3 +86,28 @@ class Traits:
             or not 0 <= self.watermark < 1
         ):
             raise ValueError("counts cannot be negative, and the watermark is from 0 to under 1")
+
+
+def why_unsupported(config: Config, traits: Traits) -> str | None:
+    """Why an engine with these traits cannot be opened with these settings, or None if it can."""
+    if config.host_blocks and not traits.host_tier:
+        return "this engine has no host tier"
+    for setting, used, supported in (
+        ("whole_prompt_must_fit", config.whole_prompt_must_fit, traits.gates_whole_prompts),
+        ("events", config.events, traits.events),
+        ("such windows", config.windows != (None,), _has_layout(config.windows, traits.layouts)),
+        ("sparse_windows", config.sparse_windows, traits.sparse_windows),
+        ("such a lookahead", config.lookahead, config.lookahead <= traits.max_lookahead),
+    ):
+        if used and not supported:
+            return f"this engine does not support {setting}"
+    return None
+
+
+def _has_layout(windows: tuple[int | None, ...], layouts: tuple[str, ...]) -> bool:
+    """Whether the windows are full, equal and unequal just where a layout's letters are."""
+    return any(
+        [letter == "F" for letter in layout] == [window is None for window in windows]
+        and list(map(layout.index, layout)) == list(map(windows.index, windows))
+        for layout in layouts
+    )

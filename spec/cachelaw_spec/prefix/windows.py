@@ -1,59 +1,85 @@
-"""Several KV groups: which blocks a hit needs in each, and which lie behind a sliding window."""
+"""Several KV groups, of which some read only a window of the text.
 
-from collections.abc import Callable
+A request has a table in each group, and all draw on one pool. Blocks that a group will never read
+again are given back, and leave a gap (None) in its table. A hit needs no block there either.
+"""
 
-from cachelaw_spec.contract import Evidence, Violation
-from cachelaw_spec.kv import Prompt, prefix_of
-from cachelaw_spec.prefix import laws
-from cachelaw_spec.prefix.operations import Config
-from cachelaw_spec.prefix.state import Name, State, running, table_of
+from collections.abc import Callable, Iterable
 
-
-def block_texts(content: Prompt, end: int, size: int, lookahead: int) -> list[Prompt]:
-    """What each block depends on, for the blocks that depend on no more than `end` tokens."""
-    return [prefix_of(content, length) for length in range(size + lookahead, end + 1, size)]
+from cachelaw_spec.contract import Evidence, Law, Violation
+from cachelaw_spec.kv import Group, Prompt
+from cachelaw_spec.prefix.state import Name, State
 
 
-def hittable_texts(content: Prompt, size: int, lookahead: int) -> list[Prompt]:
-    """The same for the blocks that a lookup may return. The last token is always computed."""
-    return block_texts(content, len(content.tokens) - (not lookahead), size, lookahead)
+def hittable_blocks(group: Group, length: int) -> int:
+    """How many blocks a text of this length may hit. Its last token is always computed."""
+    return min(group.decided_by(length), length - 1) // group.block_size
 
 
-def possible_hits(config: Config, texts: list[Prompt], cached: Callable[[Name], bool]) -> list[int]:
-    """The lengths from which every group has all the blocks that it will read, 0 first.
+def hittable_prefixes(group: Group, text: Prompt) -> list[Prompt]:
+    """What each of those blocks is looked up by."""
+    positions = hittable_blocks(group, len(text.tokens)) * group.block_size
+    return group.block_prefixes(text, group.depends_on(positions))
+
+
+def possible_hits(groups: Iterable[Group], text: Prompt, has: Callable[[Name], bool]) -> list[int]:
+    """The lengths from which every group `has` all the blocks that it will read, in order from 0.
 
     Under a window, a length can be possible although a shorter one is not.
     """
-    hits, runs = [0], [0] * len(config.windows)
-    for count, text in enumerate(texts, 1):
-        runs = [run + 1 if cached((group, text)) else 0 for group, run in enumerate(runs)]
-        length = count * config.block_size
-        if all(run >= count - config.blocks_behind(g, length) for g, run in enumerate(runs)):
-            hits.append(length)
-    return hits
+    served = []
+    for group in groups:
+        lengths, last_missing = {0}, 0
+        for count, prefix in enumerate(hittable_prefixes(group, text), 1):
+            if not has((group.number, prefix)):
+                last_missing = count
+            elif last_missing <= group.blocks_behind(count * group.block_size):
+                lengths.add(count * group.block_size)
+        served.append(lengths)
+    return sorted(set.intersection(*served))
 
 
-def check_backed(before: State, after: State) -> Evidence:
+WINDOW_IS_BACKED = Law(
+    "prefix.window-is-backed",
+    "safety",
+    "From its hit on, a request has real blocks for every position that a window will read.",
+    premise="a request's table has a gap behind a window",
+    needs="layouts",
+    harm="wrong-data",
+)
+
+
+def check_backed(before: State, after: State, group: Group) -> Evidence:
     """A gap is judged when it opens."""
-    for group, window in enumerate(after.config.windows):
-        for name, request in running(after).items() if window else ():
-            old, new = table_of(before, name, group), table_of(after, name, group)
-            if new.count(None) > old.count(None):
-                yield laws.WINDOW_IS_BACKED
-                if None in new[after.config.blocks_behind(group, request.position) :]:
-                    start = after.config.first_read(group, request.position)
-                    cause = "released too early" if old else "a gap in a hit's window"
-                    expected = f"blocks for {name} in group {group} from position {start} on"
-                    yield Violation(laws.WINDOW_IS_BACKED, cause, expected, f"blocks {list(new)}")
+    for name, request in after.running().items():
+        old, new = before.table(name, group), after.table(name, group)
+        if new.count(None) > old.count(None):
+            yield WINDOW_IS_BACKED
+            if None in new[group.blocks_behind(request.position) :]:
+                start = group.first_read(request.position)
+                cause = "released too early" if old else "a gap in a hit's window"
+                expected = f"blocks for {name} in group {group.number} from position {start} on"
+                yield Violation(WINDOW_IS_BACKED, cause, expected, f"blocks {list(new)}")
+
+
+WINDOW_SLIDES = Law(
+    "prefix.window-slides",
+    "progress",
+    "A request that is given slots holds no block that lies wholly behind its window.",
+    premise="an allocation begins more than a block beyond a window",
+    needs="layouts",
+    harm="waste",
+)
 
 
 def check_slid(state: State, name: str) -> Evidence:
-    """After a granted allocation. A draft model may go back over its lookahead."""
-    position = state.requests[name].position - state.config.lookahead
-    for group in state.config.groups:
-        if behind := state.config.blocks_behind(group, max(0, position)):
-            yield laws.WINDOW_SLIDES
-            if any(block is not None for block in table_of(state, name, group)[:behind]):
-                expected = f"{name} has given back its first {behind} blocks in group {group}"
-                observed = f"blocks {list(table_of(state, name, group))}"
-                yield Violation(laws.WINDOW_SLIDES, "keeps a block", expected, observed)
+    """After a granted allocation. Positions that are not yet decided may be computed again."""
+    for group in state.config.kv_groups:
+        if behind := group.blocks_behind(group.decided_by(state.requests[name].position)):
+            yield WINDOW_SLIDES
+            table = state.table(name, group)
+            if any(block is not None for block in table[:behind]):
+                expected = (
+                    f"{name} has given back its first {behind} blocks in group {group.number}"
+                )
+                yield Violation(WINDOW_SLIDES, "keeps a block", expected, f"blocks {list(table)}")

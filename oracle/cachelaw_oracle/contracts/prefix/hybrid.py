@@ -18,7 +18,7 @@ from cachelaw_spec.prefix import (
 )
 
 
-def erode(scene: Scene) -> Operations:
+def evict_behind_window(scene: Scene) -> Operations:
     """Blocks fall behind a window, a stranger evicts some or just none, and the text comes back."""
     config, draw, name = scene.plan.config, scene.draw, scene.new_name()
     size, room = config.block_size, longest_prompt(config)

@@ -6,7 +6,12 @@ from dataclasses import replace
 from hypothesis.strategies import DrawFn, composite
 
 from cachelaw_oracle.contracts.prefix import prompts
-from cachelaw_oracle.contracts.prefix.hybrid import erode, load, on_the_brink, with_connector
+from cachelaw_oracle.contracts.prefix.hybrid import (
+    evict_behind_window,
+    load,
+    on_the_brink,
+    with_connector,
+)
 from cachelaw_oracle.contracts.prefix.plans import longest_prompt
 from cachelaw_oracle.contracts.prefix.scene import Scene, drain, one_more
 from cachelaw_oracle.core.history import Step
@@ -39,19 +44,19 @@ def _come_back(scene: Scene) -> Operations:
     return scene.visit(prompts.tidy(pick(scene.draw, options)))
 
 
-def _twins(scene: Scene) -> Operations:
-    """A near twin, which must miss, and then the unchanged prompt, which shows a hit was there."""
+def _near_miss(scene: Scene) -> Operations:
+    """A variant, which must miss, and then the unchanged prompt, which shows a hit was there."""
     same = one_more(scene.earlier(), scene.plan.config)
-    return scene.visit(prompts.twin(scene.draw, scene.plan, same)) + scene.visit(same, 1)
+    return scene.visit(prompts.variant(scene.draw, scene.plan, same)) + scene.visit(same, 1)
 
 
 def _other_route(scene: Scene) -> Operations:
-    """The end of a text is decoded, not prompted. So is that of its near twin, or it is not."""
+    """The end of a text is decoded, not prompted. So is that of its variant, or it is not."""
     earlier = prompts.tidy(scene.earlier())
     if one_in(scene.draw, 2):
         earlier = prompts.fresh(scene.draw, scene.plan, pick(scene.draw, (0, 0, 1)))
     operations: Operations = ()
-    for nth, text in enumerate((earlier, prompts.twin(scene.draw, scene.plan, earlier))):
+    for nth, text in enumerate((earlier, prompts.variant(scene.draw, scene.plan, earlier))):
         name, length = scene.new_name(nth), len(text.tokens)
         fixed = max([1, len(text.embeds), *(item.offset + item.length for item in text.media)])
         cut = pick(scene.draw, (fixed, max(fixed, length - 1), length))
@@ -75,9 +80,9 @@ def _decode_and_return(scene: Scene) -> Operations:
 
 
 def _interrupted(scene: Scene) -> Operations:
-    """A near twin is preempted or aborted, before or after its pass, and the original returns."""
+    """A variant is preempted or aborted, before or after its pass, and the original returns."""
     name, same = scene.new_name(), one_more(scene.earlier(), scene.plan.config)
-    prompt = prompts.twin(scene.draw, scene.plan, same)
+    prompt = prompts.variant(scene.draw, scene.plan, same)
     begun = (Admit(name, prompt, scene.chunk()), Commit())[: pick(scene.draw, (1, 2))]
     endings: list[Operations] = []
     if "preempt" in scene.plan.features:
@@ -98,7 +103,7 @@ def _crowd(scene: Scene) -> Operations:
 
 
 def _turned_away(scene: Scene) -> Operations:
-    """A refusal takes nothing, so the hits that were owed before it still are."""
+    """A refusal takes nothing, so all that had to be cached before it still has to."""
     config, (holder, large) = scene.plan.config, map(scene.new_name, (0, 1))
     too_much = Admit(large, Prompt((3,) * longest_prompt(config)))
     back = scene.visit(one_more(scene.earlier(), config), 2)
@@ -137,7 +142,7 @@ def _leave(scene: Scene) -> Operations:
 def _reuse_name(scene: Scene) -> Operations:
     """A request's id comes back with other contents."""
     name = pick(scene.draw, list(scene.state.requests))
-    prompt = prompts.twin(scene.draw, scene.plan, prompts.tidy(scene.earlier()))
+    prompt = prompts.variant(scene.draw, scene.plan, prompts.tidy(scene.earlier()))
     return Commit(), Release(name), Admit(name, prompt, scene.chunk())
 
 
@@ -158,11 +163,13 @@ def _reset(scene: Scene) -> Operations:
 def moves(draw: DrawFn, plan: Plan, state: State, steps: Sequence[Step]) -> Operations:
     kinds: list[Callable[[Scene], Operations]] = [_arrive]
     if steps:
-        kinds += [_arrive] * 2 + [_come_back] * 3 + [_twins] * 5
+        kinds += [_arrive] * 2 + [_come_back] * 3 + [_near_miss] * 5
         kinds += [_other_route, _other_route, _decode_and_return] * ("decode" in plan.features)
         kinds += [_decode_and_return] * ("drafts" in plan.features)
         kinds += [_interrupted] * len(plan.features & {"abort", "preempt"})
-        kinds += [erode] * 3 * any(plan.config.windows) + [_together] * ("abort" in plan.features)
+        kinds += [evict_behind_window] * 3 * any(plan.config.windows) + [_together] * (
+            "abort" in plan.features
+        )
         kinds += [load, load, on_the_brink, on_the_brink] * ("connector" in plan.features)
         kinds += [_reset] * ("reset" in plan.features) + [_turned_away] * (not state.under_pressure)
     if state.requests:

@@ -11,7 +11,7 @@ ALWAYS_POSSIBLE = ("chunks", "decode", "abort", "preempt", "reset")
 
 @composite
 def plans(draw: DrawFn, traits: Traits) -> Plan:
-    """Small pools are soon under pressure. Large ones keep owing hits."""
+    """Small pools are soon under pressure. Large ones must find every hit."""
     size = pick(draw, traits.block_sizes)
     windows = _windows(draw, size, pick(draw, traits.layouts or ("F",)))
     blocks = min(pick(draw, (1, 2, 3, 4, 5, 6, 8, 8, 12, 16, 24, 40)), max(4, 192 // size))

@@ -16,16 +16,16 @@ from cachelaw_spec.prefix import (
     Release,
 )
 from cachelaw_spec.prefix.garbage import TURNOVERS
-from cachelaw_spec.prefix.state import State, running
+from cachelaw_spec.prefix.state import State
 
 
 def probes(state: State, steps: Sequence[Step]) -> Iterator[Operations]:
     """Fill the pool, which shows leaks and the order of eviction, and see that it still caches.
 
-    If hits are still owed, also ask for the oldest text, which the first probe has evicted.
+    If there has been no pressure, also ask for the oldest text, which the first probe evicts.
     """
     config, unseen = state.config, Prompt((4,) * state.config.block_size)
-    turnovers, waiting = 1, [name for name in state.requests if name not in running(state)]
+    turnovers, waiting = 1, [name for name in state.requests if name not in state.running()]
     if state.traits.counts_objects and config.pool_tokens <= 16 and len(steps) % 4 == 0:
         turnovers += TURNOVERS
     fills = [_fill(config, turn) for turn in range(turnovers)]

@@ -1,4 +1,4 @@
-"""Prompts from tiny alphabets, and near twins: an earlier prompt with one thing changed."""
+"""Prompts from tiny alphabets, and variants: an earlier prompt with one thing changed."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -53,7 +53,7 @@ def fresh(draw: DrawFn, plan: Plan, full_blocks: int | None = None) -> Prompt:
     return prompt
 
 
-def twin(draw: DrawFn, plan: Plan, prompt: Prompt) -> Prompt:
+def variant(draw: DrawFn, plan: Plan, prompt: Prompt) -> Prompt:
     """The prompt with one change, in a feature that this history uses if there is one."""
     changes: list[Change] = [_change_token, _move_tokens]
     if plan.config.lookahead:

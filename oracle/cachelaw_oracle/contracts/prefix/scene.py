@@ -17,7 +17,7 @@ from cachelaw_spec.prefix import (
     Prompt,
     Release,
 )
-from cachelaw_spec.prefix.state import State, held_blocks, running
+from cachelaw_spec.prefix.state import State
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Scene:
     def free_blocks(self) -> int:
         """For each group."""
         config = self.state.config
-        return (config.num_blocks - len(held_blocks(self.state))) // len(config.windows)
+        return (config.num_blocks - len(self.state.held_blocks())) // len(config.windows)
 
     def visit(self, prompt: Prompt, nth: int = 0) -> Operations:
         """A request that arrives, and either stays or runs to its end."""
@@ -86,4 +86,4 @@ def one_more(prompt: Prompt, config: Config) -> Prompt:
 
 
 def drain(state: State) -> Operations:
-    return (Commit(), *map(Release, running(state)))
+    return (Commit(), *map(Release, state.running()))

@@ -20,11 +20,11 @@ from cachelaw_spec.prefix import (
     Reset,
     Resume,
     Traits,
-    laws,
+    hits,
 )
 from cachelaw_spec.prefix.operations import Operation
-from cachelaw_spec.prefix.profiles import Pool
-from cachelaw_spec.prefix.state import State, blocks_of, held_blocks
+from cachelaw_spec.prefix.profiles.vllm import Pool
+from cachelaw_spec.prefix.state import State
 
 _NAMES = ("p", "q")
 _TRAITS = Traits(
@@ -58,9 +58,9 @@ def _view(state: State, pool: Pool) -> Hashable:
     Left out is what only words a violation: who wrote a slot, and what it held before. So is the
     count of blocks taken, once there has been pressure.
     """
-    held = chain.from_iterable(blocks_of(state, name) for name in state.requests)
+    held = chain.from_iterable(state.blocks_of(name) for name in state.requests)
     place: dict[int | None, int] = {
-        block: index for index, block in enumerate(dict.fromkeys([*held, *pool.line]))
+        block: index for index, block in enumerate(dict.fromkeys([*held, *pool.free]))
     }
     turn = {name: index for index, name in enumerate(state.requests)}
 
@@ -71,25 +71,28 @@ def _view(state: State, pool: Pool) -> Hashable:
     return (
         tuple(state.requests.values()),
         frozenset((turn[name], placed(holding)) for name, holding in pool.holdings.items()),
-        frozenset((place[b], at, s._replace(writer="")) for (b, at), s in state.written.items()),
         frozenset(
-            (place[b], at, turn[s.writer], s[0], s[2:]) for (b, at), s in state.planned.items()
+            (place[b], at, s._replace(writer="")) for (b, at), s in state.memory.device.items()
+        ),
+        frozenset(
+            (place[b], at, turn[s.writer], s._replace(writer=""))
+            for (b, at), s in state.planned.items()
         ),
         frozenset(
             (name, tuple(place[b] for n, b in pool.keys if n == name)) for name, _ in pool.keys
         ),
         frozenset(map(place.get, state.left_in_flight)),
-        state.made_once,
-        state.under_pressure or (state.visible, state.blocks_taken),
+        state.computed_once,
+        state.under_pressure or (state.published, state.blocks_taken),
     )
 
 
 def _shares_a_block(_before: State, _step: Step, after: State) -> bool:
-    return sum(len(blocks_of(after, name)) for name in after.tables) > len(held_blocks(after))
+    return sum(len(after.blocks_of(name)) for name in after.tables) > len(after.held_blocks())
 
 
 def _revives_a_block(before: State, step: Step, _after: State) -> bool:
-    return step.observation.hit_tokens > 0 and not held_blocks(before)
+    return step.observation.hit_tokens > 0 and not before.held_blocks()
 
 
 def _is_refused(_before: State, step: Step, _after: State) -> bool:
@@ -130,7 +133,7 @@ def _decoding(name: str, steps: int, *, deep: bool = False) -> Scope:
         "a salt, chunks, decoding with drafts to 4 tokens, preemption",
         _callers(prompts, longest=4, chunk=2, preempts=True),
         traits=replace(_TRAITS, salt=True, drafts=True),
-        idle=(laws.NO_STALE_NAMES,),
+        idle=(hits.NO_STALE_NAMES,),
         max_steps=steps,
         deep=deep,
     )

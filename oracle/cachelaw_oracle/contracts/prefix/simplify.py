@@ -1,4 +1,4 @@
-"""Simplifications that must change every request alike, or twins would stop being twins."""
+"""Simplifications that change every request alike, so that prompts which nearly match still do."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace

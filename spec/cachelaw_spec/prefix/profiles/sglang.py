@@ -1,6 +1,6 @@
 """SGLang's exact choices: when pages enter its radix tree, and which leave it for how many slots.
 
-Free blocks wait in one line, and allocation takes from its front. Cached blocks are not in it.
+Free blocks wait in one queue, and allocation takes from its front. Cached blocks are not in it.
 Block 0 is a placeholder, so ids start at 1.
 """
 
@@ -14,9 +14,9 @@ from cachelaw_spec.copying import replace
 from cachelaw_spec.frozen import FrozenMap
 from cachelaw_spec.kv import Lora, Prompt, followed_by, weights_differ
 from cachelaw_spec.prefix import operations as ops
-from cachelaw_spec.prefix.radix_tree import Rank, Tree, evict, insert, match
+from cachelaw_spec.prefix.config import Config
+from cachelaw_spec.prefix.profiles.radix_tree import Rank, Tree, evict, insert, match
 from cachelaw_spec.prefix.traits import Traits
-from cachelaw_spec.prefix.windows import block_texts
 
 RANKS: dict[str, Rank] = {
     "lru": lambda page: (page.used,),
@@ -40,9 +40,9 @@ class Request:
 
 @dataclass(frozen=True)
 class Pool:
-    config: ops.Config
+    config: Config
     policy: str
-    line: tuple[int, ...]
+    free: tuple[int, ...]
     tree: Tree = field(default_factory=Tree)
     requests: FrozenMap[str, Request] = field(default_factory=FrozenMap)
     prefilling: tuple[str, ...] = ()
@@ -50,11 +50,12 @@ class Pool:
     loras: frozenset[Lora] = frozenset()
 
 
-def start(config: ops.Config, *, policy: str) -> Pool:
-    return Pool(config, policy, line=tuple(range(1, config.num_blocks + 1)))
+def start(config: Config, *, policy: str) -> Pool:
+    return Pool(config, policy, free=tuple(range(1, config.num_blocks + 1)))
 
 
 def step(pool: Pool, operation: ops.Operation) -> tuple[Pool, ops.Outcome]:
+    """What SGLang's radix cache answers, when it is called as its scheduler calls it."""
     granted, hit = True, 0
     match operation:
         case ops.Admit(name, prompt, chunk):
@@ -82,7 +83,7 @@ def step(pool: Pool, operation: ops.Operation) -> tuple[Pool, ops.Outcome]:
             pool = checkpoint(pool, name) if isinstance(operation, ops.Release) else pool
             pool = replace(leave(pool, name, table), requests=pool.requests.without([name]))
         case ops.Reset():
-            pool = replace(pool, line=start(pool.config, policy=pool.policy).line, tree=Tree())
+            pool = replace(pool, free=start(pool.config, policy=pool.policy).free, tree=Tree())
         case _:
             assert_never(operation)
     tables = FrozenMap({name: each.table for name, each in pool.requests.items() if each.table})
@@ -121,7 +122,8 @@ def allocate(pool: Pool, name: str, chunk: int | None) -> tuple[Pool, bool]:
 
 
 def make_room(pool: Pool, slots: int) -> Pool:
-    while len(pool.line) * pool.config.block_size < slots:
+    """Evict whole leaves until this many slots are free, or all that is left is held."""
+    while len(pool.free) * pool.config.block_size < slots:
         tree, blocks = evict(pool.tree, RANKS[pool.policy], _held(pool))
         if not blocks:
             break
@@ -144,6 +146,7 @@ def checkpoint(pool: Pool, name: str) -> Pool:
 
 
 def leave(pool: Pool, name: str, table: tuple[int, ...]) -> Pool:
+    """The request gives up these blocks, and keeps its tokens."""
     old = pool.requests[name]
     pool = _store(pool, name, Request(old.content, old.prompt_length, old.priority))
     others = tuple(other for other in pool.prefilling if other != name)
@@ -151,26 +154,27 @@ def leave(pool: Pool, name: str, table: tuple[int, ...]) -> Pool:
 
 
 def give_back(pool: Pool, blocks: tuple[int, ...]) -> Pool:
-    """Those that are neither held nor cached join the line: pages its front, tokens its back."""
+    """Those that are neither held nor cached join the queue: pages in front, tokens behind."""
     kept = _held(pool) | {page.block for page in pool.tree.pages.values()}
     freed = tuple(block for block in blocks if block not in kept)
     paged = pool.config.block_size > 1
-    return replace(pool, line=freed + pool.line if paged else pool.line + freed)
+    return replace(pool, free=freed + pool.free if paged else pool.free + freed)
 
 
 def binds(pool: Pool) -> bool:
+    """Releases rightly differ in keying an adapter, so any two must be plainly different."""
     return all(weights_differ(one, other) for one, other in combinations(pool.loras, 2))
 
 
 def _take(pool: Pool, name: str, end: int) -> Pool:
     request = pool.requests[name]
     count = pool.config.blocks_for(end) - len(request.table)
-    request = replace(request, table=request.table + pool.line[:count], scheduled=end)
-    return _store(replace(pool, line=pool.line[count:]), name, request)
+    request = replace(request, table=request.table + pool.free[:count], scheduled=end)
+    return _store(replace(pool, free=pool.free[count:]), name, request)
 
 
 def _path(pool: Pool, request: Request, length: int) -> list[Prompt]:
-    return block_texts(request.content, length, pool.config.block_size, lookahead=0)
+    return pool.config.kv_groups[0].block_prefixes(request.content, length)
 
 
 def _tables(pool: Pool, names: tuple[str, ...]) -> tuple[int, ...]:

@@ -1,0 +1,97 @@
+"""Speculative decoding. A request writes KV for draft tokens, which the model may then reject.
+
+If the drafts come from an EAGLE model, that keeps KV of its own in the same slots, computed from
+the tokens that follow each position. `Group.depends_on` says how many. So a block is decided only
+once those tokens are known, and two requests that part just after it cannot share it.
+"""
+
+from collections.abc import Iterator
+
+from cachelaw_spec.contract import Law, Violation
+from cachelaw_spec.copying import replace
+from cachelaw_spec.kv import Address, Group, Prompt, Slot, describe, followed_by
+from cachelaw_spec.prefix.state import Read, Request, State
+
+DRAFTS_STAY_PRIVATE = Law(
+    "prefix.drafts-stay-private",
+    "safety",
+    "A slot that holds a draft token is never reused.",
+    premise="a request wants a block that draft tokens filled",
+    needs="drafts",
+    harm="wrong-data",
+)
+LOOKAHEAD_IS_SOUND = Law(
+    "prefix.lookahead-is-sound",
+    "safety",
+    "A reused slot's draft KV was computed from the same tokens after it.",
+    premise="a block would fit a request but for what follows it",
+    needs="max_lookahead",
+    harm="waste",  # More drafts are rejected. The main model's KV is still right.
+)
+
+
+def check_read(read: Read) -> Iterator[Violation]:
+    """Judge a faulty read that the laws of `model` allow."""
+    match read.found, read.wanted:
+        case Slot(draft=True), _:
+            yield read.breaks(DRAFTS_STAY_PRIVATE, "written for a draft")
+        case Slot(writer=writer, draft_prefix=Prompt() as found), Slot(
+            draft_prefix=Prompt() as own
+        ):
+            expected = f"draft KV of {describe(own)}"
+            observed = f"block {read.address[0]} holds {writer}'s draft KV of {describe(found)}"
+            yield Violation(LOOKAHEAD_IS_SOUND, "followed by something else", expected, observed)
+
+
+def forbidding_law(slot: Slot, wanted: Slot) -> Law | None:
+    """Which of these laws keeps a request from a slot that has the right prefix."""
+    if slot.draft:
+        return DRAFTS_STAY_PRIVATE
+    return LOOKAHEAD_IS_SOUND if slot.draft_prefix != wanted.draft_prefix else None
+
+
+def slots(state: State, name: str, group: Group) -> dict[Address, Slot]:
+    """What the next forward pass writes for a request's draft tokens."""
+    request = state.requests[name]
+    text = followed_by(request.content, request.drafts)
+    addresses = state.addresses(name, group, len(request.content.tokens), len(text.tokens))
+    return {at: group.slot(text, p, name)._replace(draft=True) for p, at in addresses.items()}
+
+
+def decided_slots(state: State, name: str, decoded: Prompt) -> dict[Address, Slot]:
+    """The draft KV of a request's last positions was computed from tokens that the model had just
+    sampled. The judge learns them only now, with the `decoded` text."""
+    end, decided = state.requests[name].computed, {}
+    for group in state.config.kv_groups:
+        for position, address in state.addresses(name, group, group.decided_by(end), end).items():
+            if (slot := state.memory.device.get(address)) and slot.writer == name:
+                draft_prefix = group.slot(decoded, position).draft_prefix
+                decided[address] = slot._replace(draft_prefix=draft_prefix)
+    return decided
+
+
+def slots_needed(state: State, request: Request, group: Group) -> dict[str, int]:
+    """How many positions a table must cover for drafting, by the cause of a shortfall."""
+    drafted = request.scheduled + len(request.drafts)
+    needs = {"too few slots for drafts": drafted}
+    if request.in_flight and not request.loading:
+        proposed = min(group.depends_on(drafted), state.config.pool_tokens)
+        needs["too few slots for the lookahead"] = proposed
+    return needs
+
+
+def slots_allowed(state: State, request: Request, group: Group) -> int:
+    """How many positions an engine may want slots for, once all of a request is scheduled."""
+    drafted = len(request.content.tokens) + len(request.drafts)
+    return group.depends_on(drafted) + state.traits.lookahead_tokens
+
+
+def shortens_hits(state: State) -> bool:
+    """Whether the engine keys blocks as if it had no draft model, and cuts hits short instead."""
+    return state.traits.shortens_hits and state.config.lookahead > 0
+
+
+def keyed_groups(state: State) -> tuple[Group, ...]:
+    """The groups as the engine's keys see them."""
+    groups = state.config.kv_groups
+    return tuple(replace(each, lookahead=0) for each in groups) if shortens_hits(state) else groups

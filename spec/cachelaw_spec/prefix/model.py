@@ -1,0 +1,126 @@
+"""A paged prefix cache, from the first request to a reset.
+
+An engine keeps KV in a pool of blocks, and gives each request a table of the blocks that it
+*holds*. A request that starts like an earlier one is given that one's blocks, and skips computing
+them: a *hit*. When a request leaves, its blocks keep their KV until they are handed out again.
+
+The judge knows nothing of the engine's index. It believes the tables, and plays the forward passes
+on a shadow memory, in which a slot holds the prefix that its KV was computed from.
+"""
+
+from collections.abc import Iterator
+
+from cachelaw_spec import kv
+from cachelaw_spec.contract import Evidence, Law, Violation
+from cachelaw_spec.copying import replace
+from cachelaw_spec.frozen import FrozenMap
+from cachelaw_spec.prefix.state import Read, State
+
+
+def plan_writes(state: State, slots: dict[kv.Address, kv.Slot]) -> State:
+    """An allocation gives slots to the next forward pass. Whatever they held is lost at once."""
+    return replace(state, memory=state.memory.erase(slots), planned=state.planned.updated(slots))
+
+
+def forward_pass(state: State) -> State:
+    """A commit: the planned slots are written, and each request has computed its share."""
+    done = {
+        name: replace(request, computed=request.scheduled, drafts=(), loading=False)
+        for name, request in state.requests.items()
+        if request.in_flight
+    }
+    memory, requests = state.memory.write(state.planned), state.requests.updated(done)
+    return replace(state, memory=memory, requests=requests, planned=FrozenMap())
+
+
+# A HIT IS SOUND if each slot of it holds what the request would have computed there itself: KV of
+# the same prefix, written by the time that it is read, and not before the last reset.
+
+HIT_IS_SOUND = Law(
+    "prefix.hit-is-sound",
+    "safety",
+    "A reused slot holds KV computed from the same tokens, LoRA weights, media and embeddings.",
+    premise="a request hits",
+    harm="wrong-data",
+)
+WRITTEN_BEFORE_READ = Law(
+    "prefix.written-before-read",
+    "safety",
+    "A reused slot was written by an earlier forward pass, or is written in the same one.",
+    premise="a request wants a block that another has yet to compute",
+    harm="wrong-data",
+)
+
+
+def reads(state: State, name: str, group: kv.Group, start: int, end: int) -> Iterator[Read]:
+    """What a request finds at these positions, beside what it would have computed."""
+    for position, address in state.addresses(name, group, start, end).items():
+        found, wanted = state.slot_at(address), group.slot(state.requests[name].content, position)
+        yield Read(address, found, wanted, kv.diagnose(found, wanted, group))
+
+
+def check_read(read: Read) -> Iterator[Violation]:
+    match read.fault:
+        case kv.Fault("unwritten"):
+            yield read.breaks(WRITTEN_BEFORE_READ, "never written")
+        case kv.Fault("other prefix", parts):
+            yield read.breaks(HIT_IS_SOUND, "differs in " + ", ".join(sorted(parts)), parts)
+        case kv.Fault("before reset"):
+            yield read.breaks(RESET_IS_TOTAL, "written before the reset")
+
+
+# A BLOCK MAY BE EVICTED, by handing it out to be written, only while no request holds it. Which
+# one goes is the engine's choice. But none may go until the pool has been used up: see `eviction`.
+
+HELD_BLOCKS_ARE_SAFE = Law(
+    "prefix.held-blocks-are-safe",
+    "safety",
+    "A block that a request holds is not handed out again or written by another.",
+    premise="a request is given slots while another holds blocks",
+    harm="wrong-data",
+)
+
+
+def check_ownership(state: State, name: str) -> Evidence:
+    """After an allocation: the blocks that the request is about to write are its alone."""
+    own, others = state.blocks_of(name), state.held_blocks(except_by=name)
+    if others:
+        yield HELD_BLOCKS_ARE_SAFE
+    for table in state.tables.get(name, ()):
+        for block in table[state.requests[name].computed // state.config.block_size :]:
+            if block in others:
+                cause = "held by another request"
+            elif block is not None and own.count(block) > 1:
+                cause = "twice in one table" if table.count(block) > 1 else "in two groups"
+            else:
+                continue
+            expected = f"{name} writes only to blocks that have no other use"
+            observed = f"it writes to block {block}, which is {cause}"
+            yield Violation(HELD_BLOCKS_ARE_SAFE, cause, expected, observed)
+            return
+
+
+# A RESET follows a change of weights. It may be refused while requests run. If it succeeds, no KV
+# from before it is ever hit again, in any tier, and nor is KV that is computed on top of such KV.
+
+RESET_IS_TOTAL = Law(
+    "prefix.reset-is-total",
+    "safety",
+    "After a reset succeeds, nothing written before it is reused.",
+    premise="a request wants a block written before a reset",
+    harm="wrong-data",
+)
+
+
+def reset(state: State) -> State:
+    """Requests may run on through it. What they write is as outdated as what they have read."""
+    survivors = {
+        name: replace(request, computed_at_reset=request.computed)
+        for name, request in state.running().items()
+    }
+    tainted = {at: slot for at, slot in state.planned.items() if survivors[slot.writer].computed}
+    planned, requests = (
+        state.planned.updated(kv.outdated(tainted)),
+        state.requests.updated(survivors),
+    )
+    return replace(state, memory=state.memory.reset(), planned=planned, requests=requests)
