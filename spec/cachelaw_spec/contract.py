@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple, TypeVar
 
+from cachelaw_spec.concurrency import Concurrency
 from cachelaw_spec.renaming import formerly
 
 Level = Literal["safety", "progress", "policy", "advisory"]
@@ -103,6 +104,8 @@ class Contract:
     circumstances: Callable[[Any, Any], tuple[str, ...]] = lambda _state, _operation: ()
     """state, operation -> what is most unusual about this call, and then every lesser thing that
     could be. It tells apart two faults that raise the same exception in the same operation."""
+    concurrency: Concurrency | None = None
+    """For a cache that several processes can use at once."""
 
 
 def trait(

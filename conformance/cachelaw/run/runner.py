@@ -75,7 +75,8 @@ def _search(
         subject, seed, effort, watch=watch, given=given, subjects=subjects, laws=settings.laws
     )
     universal = universal_laws(subject.contract.name)
-    raced = any(law.needs == "processes" or law in universal for law in run.laws)
+    rules = subject.contract.concurrency
+    raced = rules and any(law in (rules.law, *universal) for law in run.laws)
     if raced and not run.error:
         race(loaded.subject, seed, effort, run.tally, watch=watch, subjects=subjects)
 

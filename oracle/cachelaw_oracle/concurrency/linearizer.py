@@ -8,7 +8,6 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from cachelaw_oracle.concurrency.race import Race, race_for
 from cachelaw_oracle.core.history import Finding, History, Span, Step
 from cachelaw_spec import Contract, Law, Profile, Violation
 from cachelaw_spec.contract import operation_name
@@ -41,16 +40,13 @@ def linearize(
     If there is no legal order, laws are excused level by level. So an engine that is safe in every
     race, but less eager, is charged with the lesser law alone.
     """
-    race, universal = race_for(contract), universal_laws(contract.name)
-    if race is None:
-        raise ValueError(f"{contract.name} has no histories of several processes")
-    search = _Search(contract, race, traits, history, None if excused else profile)
+    search = _Search(contract, traits, history, None if excused else profile)
     if failures := tuple(_failures(contract, history)):
         return Ruling(failures)
     allowed = {*excused, *(law for law in contract.laws if law.level == "advisory")}
     lesser = [{law for law in contract.laws if law.level == x} for x in ("policy", "progress")]
     stuck = search.start
-    for more in (set(), *[{universal.follows_profile}] * bool(search.profile), *lesser):
+    for more in (set(), *[{search.universal.follows_profile}] * bool(search.profile), *lesser):
         more -= allowed
         allowed |= more
         if (end := search.run(allowed, max_trials)) is None:
@@ -106,33 +102,37 @@ class _Call(NamedTuple):
 
 class _Search:
     def __init__(
-        self, contract: Contract, race: Race, traits: Any, history: History, profile: Profile | None
+        self, contract: Contract, traits: Any, history: History, profile: Profile | None
     ) -> None:
-        self.contract, self.race, self.history, self.profile = contract, race, history, profile
-        self.universal = universal_laws(contract.name)
+        if contract.concurrency is None:
+            raise ValueError(f"{contract.name} has no histories of several processes")
+        self.contract, self.history, self.profile = contract, history, profile
+        self.rules, self.universal = contract.concurrency, universal_laws(contract.name)
         self.calls = [self.call(number, step) for number, step in enumerate(history.steps, 1)]
-        lanes: dict[str, list[_Call]] = {}
+        by_process: dict[str, list[_Call]] = {}
         for last, call in zip([None, *self.calls], self.calls, strict=False):
             if last and last.span.start > call.span.start:
                 raise ValueError(f"step {call.number} starts before step {last.number}")
-            lane = lanes.setdefault(call.span.process, [])
-            if lane and not lane[-1].span.killed and lane[-1].span.end > call.span.start:
+            own = by_process.setdefault(call.span.process, [])
+            if own and not own[-1].span.killed and own[-1].span.end > call.span.start:
                 raise ValueError(f"step {call.number} starts before its process is free")
-            lane.append(call)
-        if len(self.calls) > MAX_CALLS or len(lanes) > MAX_PROCESSES:
+            own.append(call)
+        if len(self.calls) > MAX_CALLS or len(by_process) > MAX_PROCESSES:
             raise ValueError(f"the limits are {MAX_CALLS} steps and {MAX_PROCESSES} processes")
-        self.lanes = list(lanes.values())
+        self.by_process = list(by_process.values())
         model = profile.start(history.config) if profile else None
-        self.start = _Node((0,) * len(lanes), _World(contract.start(history.config, traits), model))
+        self.start = _Node(
+            (0,) * len(by_process), _World(contract.start(history.config, traits), model)
+        )
 
     def call(self, number: int, step: Step) -> _Call:
         operation, seen, span = step.operation, step.observation, step.span
         if span is None:
             raise ValueError(f"step {number} has no span, as others do")
-        if seen is None and not span.killed and operation != self.race.death(span.process):
+        if seen is None and not span.killed and operation != self.rules.death(span.process):
             raise ValueError(f"step {number}: nothing was observed")
         if seen is not None and not isinstance(seen, Failure):
-            seen = self.race.visible(operation, seen)
+            seen = self.rules.visible(operation, seen)
         return _Call(number, span, operation, seen)
 
     def run(self, allowed: set[Law], max_trials: int) -> _Node | None:
@@ -154,15 +154,15 @@ class _Search:
         return farthest
 
     def ready(self, node: _Node) -> list[tuple[int, _Call]]:
-        """The calls that may come next, with their lanes. The first to end comes first."""
-        pairs = enumerate(zip(self.lanes, node.done, strict=True))
-        heads = [(index, lane[done]) for index, (lane, done) in pairs if done < len(lane)]
+        """The calls that may come next, with their processes' indices; the first to end first."""
+        pairs = enumerate(zip(self.by_process, node.done, strict=True))
+        heads = [(index, own[done]) for index, (own, done) in pairs if done < len(own)]
         heads.sort(key=lambda head: head[1].span.end)
         return [(index, call) for index, call in heads if call.span.start <= heads[0][1].span.end]
 
     def children(self, node: _Node, allowed: set[Law]) -> Iterator[tuple[_Node, bool]]:
         for index, call in self.ready(node):
-            done = tuple(count + (lane == index) for lane, count in enumerate(node.done))
+            done = tuple(count + (other == index) for other, count in enumerate(node.done))
             child = node._replace(done=done, order=(*node.order, call.number))
             if call.span.killed:
                 yield child, True
@@ -180,7 +180,7 @@ class _Search:
         if self.profile and world.model is not None:
             model, predicted = self.profile.step(world.model, operation)
             if self.profile.binds(model):
-                expected = self.race.visible(operation, predicted)
+                expected = self.rules.visible(operation, predicted)
                 evidence = check_profile(self.universal, expected, call.seen or expected)
                 if not (differences := [each for each in evidence if isinstance(each, Violation)]):
                     judged, violations, _ = judge(world.judged, operation, predicted)
@@ -192,7 +192,7 @@ class _Search:
                 for after, violations in self.effects(world._replace(model=None), call, allowed):
                     yield after, (*violations, *left)
                 return
-        for observation in self.race.completions(world.judged, operation, call.seen):
+        for observation in self.rules.completions(world.judged, operation, call.seen):
             judged, violations, _ = judge(world.judged, operation, observation)
             yield _World(judged, None), violations
 
@@ -212,7 +212,7 @@ class _Search:
         for each in min(options, key=len, default=[])[:1]:
             observed += f": by {each.law.name}, expected {each.expected}, observed {each.observed}"
         expected = "an order of the calls that keeps every safety law"
-        return Violation(self.race.law, "no legal order", expected, observed)
+        return Violation(self.rules.law, "no legal order", expected, observed)
 
     def cut(self, farthest: _Node) -> History:
         """The history up to the first moment of rest that no order reaches."""

@@ -2,14 +2,14 @@
 
 import importlib
 import importlib.util
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from random import Random
 from typing import Any
 
 from cachelaw_oracle.core.history import Step
 from cachelaw_oracle.search.generator import Operations
-from cachelaw_spec import Contract, Law
+from cachelaw_spec import Contract
 
 
 @dataclass(frozen=True)
@@ -35,19 +35,10 @@ class Round:
 
 @dataclass(frozen=True, kw_only=True)
 class Race:
-    law: Law
-    """The law that says that calls are atomic. It needs the trait `processes`."""
     config: Callable[[Random], Any]
     rounds: Callable[[Random, Any, Any, Sequence[Step]], Iterator[Round]]
     """random, configuration, traits, the steps so far -> the rounds of one history. The steps grow
     after each round. Every script must be valid however the calls interleave."""
-    death: Callable[[str], Any]
-    """process -> the operation that stands for its death"""
-    visible: Callable[[Any, Any], Any]
-    """operation, observation -> the part of it that can be relied on while others are at work"""
-    completions: Callable[[Any, Any, Any], Iterable[Any]]
-    """the judge's state, operation, what was visible or None -> the whole observations that may
-    lie behind that. The judge picks among them, so there may be too many, but not too few."""
     share: float
     """How many histories to run for each of the generator's."""
 

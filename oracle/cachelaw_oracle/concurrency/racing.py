@@ -23,6 +23,7 @@ from cachelaw_oracle.core.subject import Process, Subject
 from cachelaw_oracle.search.generator import Effort, Operations, generator_for
 from cachelaw_oracle.search.loop import Races, Tally
 from cachelaw_spec import Law
+from cachelaw_spec.concurrency import Concurrency
 from cachelaw_spec.universal import Crashed, Failure, Hung
 
 
@@ -42,21 +43,22 @@ def race(
     `watch` is called after each history, and ends the runs by returning True.
     """
     tally, plan = tally or Tally(), race_for(subject.contract)
-    if plan is None or subject.spawn is None or not subject.supports(plan.law):
+    rules = subject.contract.concurrency
+    if not (plan and rules and subject.spawn and subject.supports(rules.law)):
         return tally
     earlier = [each for each in tally.findings.values() if not each.history.concurrent]
     excused = {each.violation.law for each in earlier}
     lost_once: set[Identity] = set()
     goal = math.ceil(plan.share * generator_for(subject.contract).histories(effort, subjects))
     with ExitStack() as stack:
-        crowd = _Crowd(subject.spawn, plan, stack)
+        crowd = _Crowd(subject.spawn, plan, rules, stack)
         for number in range(goal):
             history = crowd.record(subject, Random(f"{seed} {number}"))
             ruling = _judge(subject, history, excused, max_trials)
             spans = [(step.operation, step.span) for step in history.steps if step.span]
-            kills = sum(operation == plan.death(span.process) for operation, span in spans)
+            kills = sum(operation == rules.death(span.process) for operation, span in spans)
             tally.races += Races(1, len(spans) - kills, kills, int(ruling.unknown))
-            tally.exercised[plan.law.name] += 0 if ruling.unknown else overlapping(history)
+            tally.exercised[rules.law.name] += 0 if ruling.unknown else overlapping(history)
             lost = any(isinstance(step.observation, Hung | Crashed) for step in history.steps)
             # A race cannot be replayed, so a hang or a crash has to happen twice to count.
             counted = [each for each in ruling.findings if not lost or each.identity in lost_once]
@@ -88,8 +90,10 @@ def _keep_shortest(tally: Tally, finding: Finding) -> None:
 class _Crowd:
     """The processes last from one history to the next, unless they are killed."""
 
-    def __init__(self, spawn: Callable[[], Process], plan: Race, stack: ExitStack) -> None:
-        self._spawn, self._plan, self._stack = spawn, plan, stack
+    def __init__(
+        self, spawn: Callable[[], Process], plan: Race, rules: Concurrency, stack: ExitStack
+    ) -> None:
+        self._spawn, self._plan, self._rules, self._stack = spawn, plan, rules, stack
         self._folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="cachelaw-races-"))
         self._threads = stack.enter_context(ThreadPoolExecutor(max_workers=32))
         self._processes: dict[str, Process] = {}
@@ -154,7 +158,7 @@ class _Crowd:
             later = next(self._clock)
             span = Span(name, start, end or later, killed=end is None)
             self._steps.append(Step(operation, observation, span))
-            self._steps.append(Step(self._plan.death(name), None, Span(name, death, later)))
+            self._steps.append(Step(self._rules.death(name), None, Span(name, death, later)))
             return
         if end is None:
             observation, end = process.resume(), next(self._clock)
@@ -185,7 +189,7 @@ class _Crowd:
 
     def _note(self, operation: Any, observation: Any, span: Span) -> bool:
         failed = isinstance(observation, Failure)
-        seen = observation if failed else self._plan.visible(operation, observation)
+        seen = observation if failed else self._rules.visible(operation, observation)
         self._steps.append(Step(operation, seen, span))
         return not failed
 

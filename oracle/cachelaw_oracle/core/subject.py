@@ -54,7 +54,7 @@ class Subject:
     def supports(self, law: Law) -> bool:
         if law == universal_laws(self.contract.name).follows_profile:
             return self.profile is not None
-        if law.needs == "processes" and self.spawn is None:
+        if (rules := self.contract.concurrency) and law == rules.law and self.spawn is None:
             return False
         return law.needs is None or bool(getattr(self.traits, law.needs))
 

@@ -1,14 +1,25 @@
 """The transactional item cache that the processes of one host share.
 
-Read `operations` and `laws`; then `leased`, our profile, which is the design in one page; then
-`judge`, which follows any engine through a history with the checks of `commits` and `departures`.
+Read `model` first: what leases and the minimum age promise. Each further feature is a file with its
+laws: `commits`, `reads`, `resets`, `admission`, `eviction` and `processes`. `judge` runs their
+checks, and `leased`, our profile, is one cache that passes them, in one page.
 """
 
 from cachelaw_spec.contract import Contract
-from cachelaw_spec.shared import leased, proposal
+from cachelaw_spec.listing import laws_in
+from cachelaw_spec.shared import (
+    admission,
+    commits,
+    eviction,
+    leased,
+    model,
+    processes,
+    proposal,
+    reads,
+    resets,
+)
 from cachelaw_spec.shared.caller import why_invalid
 from cachelaw_spec.shared.judge import judge
-from cachelaw_spec.shared.laws import LAWS
 from cachelaw_spec.shared.operations import (
     OPERATIONS,
     TORN,
@@ -31,8 +42,8 @@ from cachelaw_spec.shared.operations import (
     Touch,
 )
 from cachelaw_spec.shared.pacing import Pacing, pause_seconds
-from cachelaw_spec.shared.state import State
 from cachelaw_spec.shared.traits import Traits
+from cachelaw_spec.universal import universal_laws
 
 __all__ = [
     "CONTRACT",
@@ -59,15 +70,17 @@ __all__ = [
     "pause_seconds",
 ]
 
+_LAWS = laws_in(model, commits, reads, resets, admission, eviction, processes)
 CONTRACT = Contract(
     name="shared",
     summary="Transactional multi-process item cache: snapshots, leases, eviction and reset",
     config=Config,
     traits=Traits,
     operations=dict.fromkeys(OPERATIONS, Outcome),
-    laws=LAWS,
-    start=State,
+    laws=(*_LAWS, *universal_laws("shared")),
+    start=model.State,
     why_invalid=why_invalid,
     judge=judge,
     profiles={"leased": leased.PROFILE, "vllm-pr-30373": proposal.PROFILE},
+    concurrency=processes.CONCURRENCY,
 )

@@ -7,19 +7,7 @@ from typing import NamedTuple
 
 from cachelaw_spec.contract import Judgement, Law, Violation, judgement
 from cachelaw_spec.frozen import FrozenMap
-from cachelaw_spec.shared.operations import (
-    Abort,
-    Begin,
-    Commit,
-    Crash,
-    Offer,
-    Operation,
-    Outcome,
-    Read,
-    Reset,
-    Tick,
-    Touch,
-)
+from cachelaw_spec.shared import operations as op
 
 FRESH_KEY_RESOLVES = Law(
     "fresh-key-resolves",
@@ -35,30 +23,31 @@ class Memory(NamedTuple):
     """For how many ticks a reference is good."""
     ages: FrozenMap[str, int] = FrozenMap()
     queued: FrozenMap[str, tuple[str, ...]] = FrozenMap()
-    owed: FrozenMap[str, frozenset[str]] = FrozenMap()
+    fresh: FrozenMap[str, frozenset[str]] = FrozenMap()
     """For each open transaction with an empty queue, the keys that were fresh when it began."""
 
 
-def judge(memory: Memory, operation: Operation, outcome: Outcome) -> Judgement:
-    within, ages, queued, owed = memory
+def judge(memory: Memory, operation: op.Operation, outcome: op.Outcome) -> Judgement:
+    """Remember each reference until it is too old, and charge a read that misses a fresh one."""
+    within, ages, queued, fresh = memory
     evidence: list[Law | Violation] = []
     match operation:
-        case Begin(actor):
-            owed = owed.updated({actor: frozenset(ages)})
-        case Touch(actor, key) | Offer(actor, key):
+        case op.Begin(actor):
+            fresh = fresh.updated({actor: frozenset(ages)})
+        case op.Touch(actor, key) | op.Offer(actor, key):
             queued = queued.updated({actor: (*queued.get(actor, ()), key)})
-            owed = owed.without([actor])
-        case Commit(actor) | Abort(actor) | Crash(actor):
+            fresh = fresh.without([actor])
+        case op.Commit(actor) | op.Abort(actor) | op.Crash(actor):
             pairs = zip(queued.get(actor, ()), outcome.answers, strict=False)
             ages = ages.updated({key: 0 for key, answer in pairs if answer.inline is None})
-            queued, owed = queued.without([actor]), owed.without([actor])
-        case Tick(ticks):
+            queued, fresh = queued.without([actor]), fresh.without([actor])
+        case op.Tick(ticks):
             ages = FrozenMap(
                 {key: age + ticks for key, age in ages.items() if age + ticks < within}
             )
-        case Reset():
+        case op.Reset():
             ages = FrozenMap()
-        case Read(actor, key) if key in owed.get(actor, ()):
+        case op.Read(actor, key) if key in fresh.get(actor, ()):
             missed = Violation(FRESH_KEY_RESOLVES, "read missed", f"the item {key!r}", "a miss")
             evidence.append(missed if outcome.value is None else FRESH_KEY_RESOLVES)
-    return judgement(Memory(within, ages, queued, owed), evidence)
+    return judgement(Memory(within, ages, queued, fresh), evidence)

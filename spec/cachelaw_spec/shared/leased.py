@@ -1,34 +1,29 @@
 """Our profile: a commit decides, leases protect, and a reset is a barrier."""
 
 from cachelaw_spec.contract import Profile
-from cachelaw_spec.shared.operations import (
-    Answer,
-    Commit,
-    Evict,
-    Item,
-    Lookup,
-    Operation,
-    Outcome,
-    Read,
-)
-from cachelaw_spec.shared.state import Reference, State, Transaction, advance, total
+from cachelaw_spec.shared import operations as op
+from cachelaw_spec.shared.effects import advance
+from cachelaw_spec.shared.model import State
+from cachelaw_spec.shared.operations import Answer, Item, Operation, Outcome, Reference, total
 from cachelaw_spec.shared.traits import Traits
+from cachelaw_spec.shared.transactions import Transaction
 
 TRAITS = Traits(stalls=True)
 
 
 def step(before: State, operation: Operation) -> tuple[State, Outcome]:
+    """The state after one operation, and what our cache answers."""
     state = _without_garbage(advance(before, operation))
     found: Item | None = None
     answers: tuple[Answer, ...] = ()
     match operation:
-        case Lookup(actor, key):
+        case op.Lookup(actor, key):
             found = state.transactions[actor].find(key)
-        case Read(actor, key, generation):
+        case op.Read(actor, key, generation):
             found = state.transactions[actor].find(key, generation)
-        case Commit(actor):
+        case op.Commit(actor):
             state, answers = _commit(state, before.transactions[actor], operation)
-        case Evict() if state.stalled_by is None:
+        case op.Evict() if state.stalled_by is None:
             excess = min(state.config.batch, state.used - state.config.evict_from + 1)
             state = state.without(first_to_reach(state.eligible(), excess))
     value = found.value if found else None
@@ -36,12 +31,13 @@ def step(before: State, operation: Operation) -> tuple[State, Outcome]:
 
 
 def _without_garbage(state: State) -> State:
+    """An item of an older generation goes as soon as it has no lease."""
     old = (item for item in state.items if item.generation != state.generation)
     return state.without(item for item in old if item.reference not in state.leased)
 
 
 def _commit(
-    state: State, transaction: Transaction, commit: Commit
+    state: State, transaction: Transaction, commit: op.Commit
 ) -> tuple[State, tuple[Answer, ...]]:
     """A touch whose item has gone is admitted like an offer."""
     items = [queued.item for queued in transaction.queue]

@@ -4,6 +4,7 @@ Each operation is one atomic step. An actor is a process with at most one open t
 item's value is a number that stands for both its payload and its metadata.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import get_args
 
@@ -11,6 +12,8 @@ MAX_SIZE = 256
 MAX_TICKS = 10**6
 TORN = -1
 """What an adapter reports for bytes that are no whole value."""
+Reference = tuple[int, str]
+"""A generation and a key."""
 
 
 def _require(name: str, value: int, low: int, high: int) -> None:
@@ -25,6 +28,7 @@ class Config:
     capacity: int
     max_item: int = MAX_SIZE
     min_age: int = 0
+    """For how long after its last use an item is safe from eviction."""
     grace: int = 0
     """How long the leases of a dead sender last."""
     evict_from: int = 0
@@ -159,8 +163,12 @@ class Item:
     size: int
 
     @property
-    def reference(self) -> tuple[int, str]:
+    def reference(self) -> Reference:
         return self.generation, self.key
+
+
+def total(items: Iterable[Item]) -> int:
+    return sum(item.size for item in items)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,36 +7,30 @@ tick is one of its whole seconds. What it does once its map is full is not model
 from dataclasses import replace
 
 from cachelaw_spec.contract import Profile
+from cachelaw_spec.shared import operations as op
+from cachelaw_spec.shared.effects import advance
 from cachelaw_spec.shared.leased import first_to_reach
-from cachelaw_spec.shared.operations import (
-    Answer,
-    Commit,
-    Evict,
-    Item,
-    Lookup,
-    Operation,
-    Outcome,
-    Read,
-    Reset,
-)
-from cachelaw_spec.shared.state import State, Transaction, advance, total
+from cachelaw_spec.shared.model import State
+from cachelaw_spec.shared.operations import Answer, Item, Operation, Outcome, total
 from cachelaw_spec.shared.traits import Traits
+from cachelaw_spec.shared.transactions import Transaction
 
 TRAITS = Traits(leases=False, reset_barrier=False, commit_decides=False, exact_order=False)
 
 
 def step(before: State, operation: Operation) -> tuple[State, Outcome]:
+    """The state after one operation, and what that cache answers."""
     state = advance(before, operation)
     found: Item | None = None
     answers: tuple[Answer, ...] = ()
     match operation:
-        case Lookup(actor, key) | Read(actor, key):
+        case op.Lookup(actor, key) | op.Read(actor, key):
             found = state.transactions[actor].find(key)
-        case Commit(actor):
+        case op.Commit(actor):
             state, answers = _commit(state, before.transactions[actor], actor)
-        case Evict() if state.used >= state.config.evict_from:
+        case op.Evict() if state.used >= state.config.evict_from:
             state = state.without(first_to_reach(state.eligible(), state.config.batch))
-        case Reset():
+        case op.Reset():
             state = state.without(state.items)
     value = found.value if found else None
     return state, Outcome(value=value, answers=answers, items=state.items)

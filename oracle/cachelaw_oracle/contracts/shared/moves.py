@@ -24,7 +24,7 @@ from cachelaw_spec.shared import (
     Touch,
     Traits,
 )
-from cachelaw_spec.shared.state import State
+from cachelaw_spec.shared.model import State
 
 ACTORS = ("p", "q", "r")
 REQUESTS = ("x", "y")

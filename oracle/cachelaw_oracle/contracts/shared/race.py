@@ -1,12 +1,7 @@
-"""Two senders, a receiver, the evictor and the owner, as real processes on one tiny cache.
-
-While others are at work, the live items "after" a call mean nothing. So only `Begin` lists them:
-those of the snapshot that it took. A transaction is thus two points, its snapshot and its commit.
-"""
+"""Two senders, a receiver, the evictor and the owner, as real processes on one tiny cache."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from itertools import chain, combinations, count, product
+from itertools import count
 from random import Random
 from typing import Any
 
@@ -15,7 +10,6 @@ from cachelaw_oracle.core.history import Step
 from cachelaw_oracle.search.generator import Operations
 from cachelaw_spec.shared import (
     Abort,
-    Answer,
     Begin,
     Commit,
     Config,
@@ -23,18 +17,13 @@ from cachelaw_spec.shared import (
     Evict,
     Item,
     Offer,
-    Outcome,
     Read,
     Release,
     Reset,
     Tick,
     Touch,
     Traits,
-    laws,
 )
-from cachelaw_spec.shared.commits import kept_by
-from cachelaw_spec.shared.operations import Operation
-from cachelaw_spec.shared.state import State, advance
 
 SENDERS, RECEIVER, EVICTOR, OWNER = ("p", "q"), "r", "evictor", "owner"
 KEYS = ("c", "a", "b")
@@ -129,43 +118,4 @@ def _rounds(
     yield Round({RECEIVER: writer.receiver()})
 
 
-def _visible(operation: Operation, outcome: Outcome) -> Outcome:
-    if isinstance(operation, Begin):
-        return outcome
-    return Outcome(value=outcome.value, answers=outcome.answers)
-
-
-def _completions(state: State, operation: Operation, seen: Outcome | None) -> Iterator[Outcome]:
-    """Each choice of items to lose, the fewest first. For a killed commit, any answers too."""
-    if seen and isinstance(operation, Begin):
-        yield seen
-        return
-    after = advance(state, operation)
-    may_go = sorted(state.items)
-    if not isinstance(operation, Commit | Evict | Reset):
-        loose = state.leased - after.promised
-        may_go = [item for item in may_go if item.reference in loose]
-    for outcome in [seen] if seen else _unseen(state, operation):
-        arrivals: dict[tuple[int, str], Item] = {}
-        if isinstance(operation, Commit):
-            kept = reversed(kept_by(state.transactions[operation.actor], outcome))
-            arrivals = {item.reference: item for item in kept if not state.find(item.reference)}
-        for lost in chain.from_iterable(combinations(may_go, n) for n in range(len(may_go) + 1)):
-            yield replace(outcome, items=state.items.difference(lost).union(arrivals.values()))
-
-
-def _unseen(state: State, operation: Operation) -> Iterator[Outcome]:
-    queue = state.transactions[operation.actor].queue if isinstance(operation, Commit) else ()
-    choices = [(Answer(generation=state.generation), Answer(inline=q.item.value)) for q in queue]
-    return (Outcome(answers=answers) for answers in product(*choices))
-
-
-RACE = Race(
-    law=laws.IS_LINEARIZABLE,
-    config=_config,
-    rounds=_rounds,
-    death=Crash,
-    visible=_visible,
-    completions=_completions,
-    share=1 / 8,
-)
+RACE = Race(config=_config, rounds=_rounds, share=1 / 8)

@@ -17,10 +17,15 @@ from cachelaw_spec.shared import (
     Reset,
     Traits,
     freshness,
-    laws,
     proposal,
 )
-from cachelaw_spec.shared.state import Queued, State
+from cachelaw_spec.shared.admission import CAPACITY_HOLDS, WHAT_FITS_IS_ADMITTED
+from cachelaw_spec.shared.commits import FIRST_VALUE_WINS
+from cachelaw_spec.shared.eviction import OLDEST_GOES_FIRST
+from cachelaw_spec.shared.model import PROMISED_KEY_RESOLVES, State
+from cachelaw_spec.shared.reads import READS_SEE_THE_SNAPSHOT
+from cachelaw_spec.shared.resets import LEASES_END, RESET_IS_A_BARRIER
+from cachelaw_spec.shared.transactions import Queued
 
 
 def _decided(before: State, step: Step) -> list[tuple[Queued, bool]]:
@@ -81,11 +86,11 @@ def _is_idle_and_empty(state: State) -> bool:
 
 def _scope(name: str, world: World, config: Config, **more: Any) -> Scope:
     idle = {
-        laws.READS_SEE_THE_SNAPSHOT: not world.lingering,
-        laws.FIRST_VALUE_WINS: len(world.senders) == 1 or world.items == _PLAIN,
-        laws.OLDEST_GOES_FIRST: config.capacity == 1,
-        laws.PROMISED_KEY_RESOLVES: not world.leases,
-        laws.LEASES_END: not world.leases or "profile" in more,
+        READS_SEE_THE_SNAPSHOT: not world.lingering,
+        FIRST_VALUE_WINS: len(world.senders) == 1 or world.items == _PLAIN,
+        OLDEST_GOES_FIRST: config.capacity == 1,
+        PROMISED_KEY_RESOLVES: not world.leases,
+        LEASES_END: not world.leases or "profile" in more,
     }
     scope = Scope(
         name=name,
@@ -154,11 +159,11 @@ _PROPOSED = (
         recoverable={},
         max_steps=9,
         breaks=(
-            laws.PROMISED_KEY_RESOLVES,
-            laws.RESET_IS_A_BARRIER,
-            laws.CAPACITY_HOLDS,
-            laws.WHAT_FITS_IS_ADMITTED,
-            laws.OLDEST_GOES_FIRST,
+            PROMISED_KEY_RESOLVES,
+            RESET_IS_A_BARRIER,
+            CAPACITY_HOLDS,
+            WHAT_FITS_IS_ADMITTED,
+            OLDEST_GOES_FIRST,
         ),
     ),
     _scope(

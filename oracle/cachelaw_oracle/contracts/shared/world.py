@@ -19,8 +19,9 @@ from cachelaw_spec.shared import (
     Tick,
     Touch,
 )
-from cachelaw_spec.shared.operations import Operation
-from cachelaw_spec.shared.state import State, Transaction, total
+from cachelaw_spec.shared.model import State
+from cachelaw_spec.shared.operations import Operation, total
+from cachelaw_spec.shared.transactions import Transaction
 
 RECEIVER, REQUEST = "r", "x"
 
