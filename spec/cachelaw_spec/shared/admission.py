@@ -15,6 +15,7 @@ CAPACITY_HOLDS = Law(
     "leased ones of old generations included, never exceed the capacity.",
     premise="a commit has more than there is room for",
     needs="commit_decides",
+    harm="crash",
 )
 
 
@@ -50,6 +51,7 @@ WHAT_FITS_IS_ADMITTED = Law(
     "or that is within the size limit and fits once eligible items are evicted.",
     premise="such a commit with a queue, with no snapshot stalled",
     needs="commit_decides",
+    harm="waste",
 )
 
 

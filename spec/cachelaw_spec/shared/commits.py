@@ -17,12 +17,14 @@ COMMIT_IS_ATOMIC = Law(
     "Items appear only at a commit, which answers every touch and offer, "
     "and stores exactly those that it answers with a reference.",
     premise="a transaction with a queue commits, aborts or dies",
+    harm="crash",
 )
 READ_IS_EXACT = Law(
     "shared.read-is-exact",
     "safety",
     "What is stored, read or handed back inline is exactly what was offered.",
     premise="an item is stored, found or handed back",
+    harm="wrong-data",
 )
 
 
@@ -75,12 +77,14 @@ FIRST_VALUE_WINS = Law(
     "safety",
     "While an item is live, no other value replaces it.",
     premise="a commit has another value for a stored key",
+    harm="wrong-data",
 )
 NO_ORPHAN_CHUNKS = Law(
     "shared.no-orphan-chunks",
     "safety",
     "Every stored chunk belongs to an item, and every item has all its chunks.",
     premise="an item comes or goes",
+    harm="leak",
 )
 
 

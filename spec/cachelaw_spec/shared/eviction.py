@@ -14,6 +14,7 @@ EVICTION_PROGRESSES = Law(
     "At or above its threshold, a round evicts if any item is eligible, "
     "be it at exactly the minimum age.",
     premise="such a round, with no snapshot stalled",
+    harm="leak",
 )
 
 
@@ -39,6 +40,7 @@ NO_NEEDLESS_EVICTION = Law(
     "progress",
     "An item is evicted only by a round at or above the threshold, or to make room for another.",
     premise="an operation while an item is eligible",
+    harm="waste",
 )
 
 
@@ -61,6 +63,7 @@ OLDEST_GOES_FIRST = Law(
     "passing over those that the evicting commit names.",
     premise="an eviction that leaves an eligible item",
     needs="exact_order",
+    harm="waste",
 )
 
 

@@ -15,6 +15,7 @@ FRESH_KEY_RESOLVES = Law(
     "A key resolves in a snapshot taken less than the minimum age after a commit answered it "
     "with a reference, unless a reset came between.",
     premise="such a key is read",
+    harm="crash",
 )
 
 

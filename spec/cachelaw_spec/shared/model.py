@@ -111,12 +111,14 @@ PROMISED_KEY_RESOLVES = Law(
     "or its sender has been dead for the grace period.",
     premise="a leased item is read, is reset, or has the minimum age when space is sought",
     needs="leases",
+    harm="crash",
 )
 MINIMUM_AGE_HOLDS = Law(
     "shared.minimum-age-holds",
     "safety",
     "Only a reset removes an item whose last use is less than the minimum age ago.",
     premise="space is sought while such an item has no lease",
+    harm="crash",
 )
 
 

@@ -24,6 +24,7 @@ IS_LINEARIZABLE = Law(
     "and a killed process's last call wholly or not at all.",
     premise="a call overlaps one of another process",
     needs="processes",
+    harm="wrong-data",
 )
 
 

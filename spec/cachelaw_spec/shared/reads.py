@@ -16,6 +16,7 @@ READS_SEE_THE_SNAPSHOT = Law(
     "safety",
     "A lookup or read finds exactly the items that were live when its transaction began.",
     premise="a lookup or read of an item that has since come or gone",
+    harm="wrong-data",
 )
 
 

@@ -15,6 +15,7 @@ RESET_IS_A_BARRIER = Law(
     "and an older item resolves only while it is leased.",
     premise="a reset of stored items, or a commit or read from an older generation",
     needs="reset_barrier",
+    harm="wrong-data",
 )
 LEASES_END = Law(
     "shared.leases-end",
@@ -23,6 +24,7 @@ LEASES_END = Law(
     "or at the first round a grace period after a round has seen its sender dead.",
     premise="the last lease of such an item ends",
     needs="leases",
+    harm="leak",
 )
 
 
