@@ -63,7 +63,7 @@ class ResetSparesTheHost(ReferencePrefix):
 class NeverLooksAtTheHost(ReferencePrefix):
     def admit(self, operation):
         if self.cache._host:
-            self.cache._host.match = lambda *arguments: []
+            self.cache._host.complete = lambda *arguments: None
         return super().admit(operation)
 
 

@@ -4,12 +4,12 @@
 """
 
 from cachelaw_impl.prefix.allocation import Allocation
-from cachelaw_impl.prefix.base import UnknownRequestError
-from cachelaw_impl.prefix.cache import PrefixCache
+from cachelaw_impl.prefix.cache import PrefixCache, UnknownRequestError
 from cachelaw_impl.prefix.events import KVEvent, block_keys
 from cachelaw_impl.prefix.host import Transfer
-from cachelaw_impl.prefix.hybrid import HybridCache
 from cachelaw_impl.prefix.request import MediaItem
+
+HybridCache = PrefixCache
 
 __all__ = [
     "Allocation",

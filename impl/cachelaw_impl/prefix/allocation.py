@@ -9,7 +9,8 @@ class Allocation(NamedTuple):
     hit_tokens: int
     """How many leading tokens are already computed. Only an admission or a resumption hits."""
     blocks: tuple[tuple[int, ...], ...]
-    """The newly taken blocks of each KV group. They end the request's table."""
+    """The newly taken blocks of each KV group. They end the request's table, except for those that
+    the host tier fills in the middle of a window."""
 
     def __add__(self, later: "Allocation") -> "Allocation":  # type: ignore[override]
         """Two allocations of one request, as one."""
@@ -22,3 +23,6 @@ class Allocation(NamedTuple):
 
 
 NO_BLOCKS = Allocation(0, ((),))
+
+new = tuple.__new__
+"""`new(Allocation, fields)` costs a third of calling the class."""

@@ -18,6 +18,7 @@ class DecodeBatch:
         self._full_at: defaultdict[int, dict[Request, Hashable]] = defaultdict(dict)
         for name, request in zip(names, requests, strict=True):
             self._full_at[-len(request.tokens) % block_size][request] = name
+            request.quiet = 0  # So that a single `append` notices the batch, and ends it.
 
     def at_boundary(self) -> dict[Request, Hashable]:
         """The requests whose last token fills a block, with their names."""

@@ -2,26 +2,49 @@
 
 from array import array
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cachelaw_impl.policy import Policy
-from cachelaw_impl.prefix.allocation import NO_BLOCKS, Allocation
-from cachelaw_impl.prefix.base import NO_ALLOCATIONS, CacheBase, left_after
+from cachelaw_impl.prefix.allocation import NO_BLOCKS, Allocation, new
+from cachelaw_impl.prefix.allocator import Allocator, left_after
 from cachelaw_impl.prefix.batch import DecodeBatch
+from cachelaw_impl.prefix.events import EventLog, KVEvent
+from cachelaw_impl.prefix.groups import make_groups
 from cachelaw_impl.prefix.host import HostTier, Transfer
-from cachelaw_impl.prefix.request import MediaItem, Request, Tokens, mark_blocks
+from cachelaw_impl.prefix.request import (
+    MediaItem,
+    Request,
+    Tokens,
+    checked,
+    mark_blocks,
+    pack_tokens,
+)
+from cachelaw_impl.prefix.tree import PrefixTree
 
-_new = tuple.__new__  # A third of the cost of calling Allocation.
+MAX_BLOCKS = 2**30
+NO_ALLOCATIONS: Mapping[Hashable, Allocation] = MappingProxyType({})
 
 
-class PrefixCache(CacheBase[Request]):
+class UnknownRequestError(LookupError):
+    """The request was never admitted, or has been released."""
+
+
+class PrefixCache(Allocator):
     """Gives requests blocks 1 to `num_blocks`, and shares those whose contents are the same.
 
     A call that finds no room returns None. Misuse raises, and changes nothing. The cache belongs
-    to one thread.
+    to one thread. The options below may be combined freely.
+
+    `windows` has, for each KV group, the positions that its attention spans, or None for all. A
+    block that falls behind a window goes back to the pool, still cached, and leaves a 0 in the
+    table. That happens when the request next asks for slots, so it may ask once a forward pass.
+
+    With `lookahead`, a draft model's KV depends on that many tokens after each position. A block is
+    then shared only if those are equal too, and each allocation has that many slots to spare.
 
     With `publish="allocation"`, hits and block ids are those of vLLM 0.35: a block can be hit as
     soon as it is given out, so the caller must run the forward pass of every allocation. With
@@ -39,19 +62,46 @@ class PrefixCache(CacheBase[Request]):
         self,
         num_blocks: int,
         block_size: int = 16,
+        windows: Iterable[int | None] = (None,),
         *,
+        lookahead: int = 0,
         vocab_size: int = 2**31,
         publish: Literal["allocation", "commit"] = "allocation",
         whole_prompt_must_fit: bool = False,
         host: Policy[bytes] | None = None,
         events: bool = False,
     ) -> None:
-        super().__init__(num_blocks, block_size, vocab_size, publish, whole_prompt_must_fit, events)
-        self._host = None if host is None else HostTier(host, self._block_size)
+        if publish not in ("allocation", "commit"):
+            raise ValueError(f"publish must be 'allocation' or 'commit', not {publish!r}")
+        self._vocab_size = checked("vocab_size", vocab_size, 1)
+        size = checked("block_size", block_size, 1)
+        shape = (
+            checked("num_blocks", num_blocks, 1, MAX_BLOCKS),
+            size,
+            checked("lookahead", lookahead, 0),
+        )
+        super().__init__(
+            *shape,
+            make_groups(windows, size),
+            publish == "allocation",
+            whole_prompt_must_fit,
+            None if host is None else HostTier(host, *shape[1:]),
+            EventLog(*shape) if events else None,
+        )
+        self._preempted: dict[Hashable, Request] = {}
+        self._batch: DecodeBatch | None = None
 
-    def block_table(self, request: Hashable) -> NDArray[np.int32]:
-        """A copy of a running request's block ids, in the order of its positions."""
-        return np.frombuffer(self._find(request).table[:], np.int32)
+    @property
+    def num_free_blocks(self) -> int:
+        """The blocks that no request holds, cached ones included."""
+        return self._pool.num_free
+
+    def block_table(self, request: Hashable, group: int = 0) -> NDArray[np.int32]:
+        """A copy of a running request's block ids in one group, with 0 behind the window."""
+        tables = self._find(request).tables
+        if group or type(group) is not int:
+            group = checked("group", group, 0, len(tables) - 1)
+        return np.frombuffer(tables[group][:], np.int32)
 
     def admit(
         self,
@@ -59,6 +109,8 @@ class PrefixCache(CacheBase[Request]):
         tokens: Tokens,
         *,
         chunk: int | None = None,
+        external: int = 0,
+        delayed: bool = False,
         salt: str | None = None,
         lora: str | None = None,
         media: Iterable[MediaItem] = (),
@@ -68,33 +120,69 @@ class PrefixCache(CacheBase[Request]):
 
         Only requests with equal `salt` and `lora` share, so `lora` must identify the weights and
         not just name them. `embeds` has a row for each token. A refused request is forgotten.
+
+        A connector may have the KV of the first `external` tokens. Those beyond the hit get slots
+        for it to fill, and the chunk follows them. If there are any and they are `delayed`, there
+        is no chunk, and nothing can hit them until `finish_load`.
         """
-        packed = self._pack_prompt(request, tokens)
-        marks = mark_blocks(len(packed), self._block_size, salt, lora, media, embeds)
-        return self._start(request, Request(packed, marks), chunk)
+        if request in self._running or request in self._preempted:
+            raise ValueError(f"request {request!r} has already been admitted")
+        packed, size = pack_tokens(tokens, self._vocab_size), self._block_size
+        self._check_length(len(packed))
+        marks = mark_blocks(len(packed), size, salt, lora, media, embeds, self._lookahead)
+        return self._start(request, Request(packed, marks), chunk, external, delayed)
+
+    def advance(self, request: Hashable, chunk: int | None = None) -> Allocation | None:
+        """Give slots to up to `chunk` more of the request's tokens (None: all)."""
+        if not (state := self._find(request)).waiting:
+            raise ValueError(f"every token of request {request!r} already has a slot")
+        waiting = left_after(state.waiting, chunk)
+        if state.loading:
+            raise ValueError(f"request {request!r} is waiting for a load: finish_load comes first")
+        return self._grow(state, waiting, 0)
+
+    def extend(self, request: Hashable, tokens: Tokens, *, drafts: int = 0) -> Allocation | None:
+        """Append decoded tokens, and give slots to them and to `drafts` draft tokens.
+
+        The tokens stay even if there is no room, and `advance` asks for their slots again.
+        """
+        state, packed = self._find_decoding(request), pack_tokens(tokens, self._vocab_size)
+        if not packed:
+            raise ValueError("extend needs at least one token")
+        self._check_length(len(state.tokens) + len(packed) + checked("drafts", drafts, 0))
+        self._batch = None
+        state.tokens += packed
+        state.waiting = len(packed)
+        return self._grow(state, 0, drafts)
 
     def append(self, request: Hashable, token: int) -> Allocation | None:
         """`extend` by one token, several times faster."""
         try:
-            tokens = self._decoding[request]
-            if token < self._vocab_size:
-                tokens.append(token)
-                self._batch = None
-                length = len(tokens)
-                if length % self._block_size > 1:
-                    return NO_BLOCKS
-            else:
-                length = 0
+            state = self._running[request]
+            if state.quiet and token < self._vocab_size:
+                state.tokens.append(token)
+                state.quiet -= 1
+                return self._no_blocks
+            ordinary = type(token) is int and 0 <= token < self._vocab_size and not state.waiting
         except (KeyError, OverflowError, TypeError):
-            length = 0
-        if not length:
-            return self.extend(request, (token,))  # It raises, with the reason.
-        state, allocation = self._running[request], NO_BLOCKS
-        if length > len(state.table) * self._block_size:
-            if not self._pool.num_free:
-                return self.extend(request, (tokens.pop(),))
-            allocation = self._open_block(state)
-        if not length % self._block_size:
+            ordinary = False
+        if not ordinary:
+            return self.extend(request, (token,))  # It converts, or raises with the reason.
+        self._batch = None
+        tokens, size = state.tokens, self._block_size
+        if not (self._plain and self._pool.num_free):
+            self._check_length(len(tokens) + 1)
+            tokens.append(token)
+            state.waiting = 1
+            return self._grow(state, 0, 0)
+        allocation, length, table = NO_BLOCKS, len(tokens), state.tables[0]
+        tokens.append(token)
+        if length == len(table) * size:
+            table.append(block := self._take_one())
+            allocation = new(Allocation, (0, ((block,),)))
+        if filled := (length + 1) % size:
+            state.quiet = size - 1 - filled
+        else:
             self._close_blocks((state,))
         return allocation
 
@@ -105,31 +193,102 @@ class PrefixCache(CacheBase[Request]):
 
         If there is no room for them all, it returns None and no token is appended.
         """
-        packed, size = self._pack_step(requests, tokens), self._block_size
-        batch = self._batch_of(list(requests))
+        packed, size, names = pack_tokens(tokens, self._vocab_size), self._block_size, [*requests]
+        if len(packed) != len(names):
+            raise ValueError(f"{len(packed)} tokens are not one for each of {len(names)} requests")
+        if (batch := self._batch) is None or batch.names != names:
+            if len(set(names)) < len(names):
+                raise ValueError("a batch has each request once")
+            states = list(map(self._find_decoding, names))
+            if not self._plain:
+                return self._append_each(names, states, packed)
+            batch = self._batch = DecodeBatch(names, states, size)
         boundary = batch.at_boundary()
         # Draft tokens may have left a request a spare block.
-        opening = [state for state in boundary if len(state.tokens) == len(state.table) * size]
+        opening = [state for state in boundary if len(state.tokens) == len(state.tables[0]) * size]
         if len(opening) > self._pool.num_free:
             self._check_length(max(len(state.tokens) for state in opening) + 1)
             return None
         batch.append(packed)
         allocations = {}
         if opening:
-            for state, block in zip(opening, self._take(len(opening), []), strict=True):
-                state.table.append(block)
-                allocations[boundary[state]] = _new(Allocation, (0, ((block,),)))
+            for state, block in zip(opening, self._take(len(opening)), strict=True):
+                state.tables[0].append(block)
+                allocations[boundary[state]] = new(Allocation, (0, ((block,),)))
         self._close_blocks(batch.at_boundary())
         return allocations or NO_ALLOCATIONS
 
-    def resume(self, request: Hashable, chunk: int | None = None) -> Allocation | None:
+    def commit(self) -> None:
+        """Say that the forward pass has written every slot given out so far."""
+        for state in self._unpublished:
+            self._publish(state)
+        self._unpublished.clear()
+
+    def is_loading(self, request: Hashable) -> bool:
+        """Whether a running request waits for `finish_load`."""
+        return self._find(request).loading
+
+    def finish_load(self, request: Hashable) -> None:
+        """Say that a request's delayed tokens have arrived, so that it can `advance`."""
+        if not (state := self._find(request)).loading:
+            raise ValueError(f"request {request!r} is not waiting for a load")
+        state.loading = False
+        self._publish(state)
+
+    def preempt(self, request: Hashable) -> None:
+        """Take a running request's blocks back, and keep its tokens for `resume`."""
+        state = self._find(request)
+        self.release(request)
+        self._preempted[request] = state
+
+    def resume(
+        self,
+        request: Hashable,
+        chunk: int | None = None,
+        *,
+        external: int = 0,
+        delayed: bool = False,
+    ) -> Allocation | None:
         """Admit a preempted request again. It can hit its own blocks. If refused, it waits on."""
-        return self._restart(request, lambda state: self._start(request, state, chunk))
+        if request not in self._preempted:
+            self._find(request)
+            raise ValueError(f"request {request!r} is running, not preempted")
+        if allocation := self._start(request, self._preempted[request], chunk, external, delayed):
+            del self._preempted[request]
+        return allocation
+
+    def release(self, request: Hashable) -> None:
+        """End a request, running or preempted. Its full blocks stay cached until evicted."""
+        if state := self._running.pop(request, None):
+            self._batch = None
+            self._unpublished.pop(state, None)
+            if self._plain:
+                self._pool.release(state.tables[0], state.published)
+                return
+            for group, table in zip(self._groups, state.tables, strict=True):
+                first = group.first_needed(state.window_at)
+                self._pool.release(table[first:], max(0, state.published - first))
+        elif not self._preempted.pop(request, None):
+            self._find(request)
 
     def reset(self) -> bool:
-        if (done := super().reset()) and self._host:
+        """Forget everything cached. False, and no change, while a request is running."""
+        if self._running:
+            return False
+        self._pool.forget_contents()
+        self._tree = PrefixTree(self._num_blocks, self._block_size, self._lookahead)
+        if self._host:
             self._host.clear()
-        return done
+        if self._events:
+            self._events.pending.append(KVEvent("cleared"))
+        return True
+
+    def take_events(self) -> list[KVEvent]:
+        """What has happened to the cached blocks since the last call, if `events` is on."""
+        if self._events is None:
+            return []
+        events, self._events.pending = self._events.pending, []
+        return events
 
     def take_transfers(self) -> list[Transfer]:
         """The copies that the host tier needs. Run them in order, before the next forward pass."""
@@ -138,85 +297,35 @@ class PrefixCache(CacheBase[Request]):
         transfers, self._host.transfers = self._host.transfers, []
         return transfers
 
-    def _batch_of(self, requests: list[Hashable]) -> DecodeBatch:
-        """Most steps decode the same requests as the last, so they are looked up only once."""
-        if self._batch is None or self._batch.names != requests:
-            self._batch = DecodeBatch(requests, self._find_all_decoding(requests), self._block_size)
-        return self._batch
-
-    def _start(self, request: Hashable, state: Request, chunk: int | None) -> Allocation | None:
-        size, length = self._block_size, len(state.tokens)
-        hit = self._tree.lookup(state, (length - 1) // size)
-        on_host = self._host.match(state, hit, (length - 1) // size) if self._host else []
-        hit_tokens = (len(hit) + len(on_host)) * size
-        behind = left_after(length - hit_tokens, chunk)
-        missing = -((behind - length) // size) - len(hit)
-        needed = -(-length // size) - len(hit) if self._whole_prompt_must_fit else missing
-        if needed > self._pool.num_free or (hit and not self._pool.hold(hit, needed)):
+    def _append_each(
+        self, names: list[Hashable], states: list[Request], tokens: "array[int]"
+    ) -> Mapping[Hashable, Allocation] | None:
+        busy, missing = [state for state in states if not state.quiet], 0
+        self._check_length(max((len(state.tokens) for state in busy), default=0) + 1)
+        for state in busy:
+            self._slide(state)
+            missing += max(0, self._blocks_for(len(state.tokens) + 1) - len(state.tables[0]))
+        if missing * len(self._groups) > self._pool.num_free:
             return None
-        state.table, state.published = hit, len(hit)
-        self._running[request] = state
-        taken = self._take(missing, on_host)
-        hit += taken
-        self._schedule(request, state, behind)
-        return _new(Allocation, (hit_tokens, (tuple(taken.tolist()),)))
+        results = zip(names, map(self.append, names, tokens), strict=True)
+        return {name: got for name, got in results if got and got.blocks[0]} or NO_ALLOCATIONS
 
-    def _grow(
-        self, request: Hashable, state: Request, behind: int, drafts: int
-    ) -> Allocation | None:
-        missing = -((behind - drafts - len(state.tokens)) // self._block_size) - len(state.table)
-        if missing > self._pool.num_free:
-            self._decoding.pop(request, None)
-            return None
-        allocation = self._add_blocks(state, missing) if missing > 0 else NO_BLOCKS
-        self._schedule(request, state, behind)
-        return allocation
+    def _find(self, request: Hashable) -> Request:
+        if state := self._running.get(request):
+            return state
+        if request in self._preempted:
+            raise ValueError(f"request {request!r} is preempted: resume it first")
+        raise UnknownRequestError(f"there is no request {request!r}")
 
-    def _add_blocks(self, state: Request, count: int) -> Allocation:
-        state.table += (taken := self._take(count, []))
-        return Allocation(0, (tuple(taken),))
+    def _find_decoding(self, request: Hashable) -> Request:
+        if (state := self._find(request)).waiting:
+            raise ValueError(f"request {request!r} has tokens without slots: advance it first")
+        return state
 
-    def _take(self, count: int, on_host: list[bytes]) -> "array[int]":
-        taken, cached = self._evict_for(count)
-        if self._host:
-            self._host.exchange(taken[count - cached :], on_host, taken)
-        return taken
-
-    def _schedule(self, request: Hashable, state: Request, behind: int) -> None:
-        state.behind = behind
-        if not behind:
-            self._decoding[request] = state.tokens
-        if (len(state.tokens) - behind) // self._block_size > state.published:
-            if self._publish_at_once:
-                self._publish(state)
-            else:
-                self._unpublished[state] = None
-
-    def _publish(self, state: Request) -> None:
-        start, end = state.published, (len(state.tokens) - state.behind) // self._block_size
-        state.published = end
-        self._tree.publish(state, start, end)
-        if self._host:
-            self._host.name(state, start, end)
-        if self._events:
-            self._events.stored(state, start, end)
-
-    def _give_back(self, state: Request) -> None:
-        self._pool.release(state.table, state.published)
-
-    # What `_take` and `_schedule` do, for the one block at which decoding crosses a boundary.
-
-    def _open_block(self, state: Request) -> Allocation:
-        if self._host:
-            return self._add_blocks(state, 1)
-        state.table.append(block := self._evict_for_one())
-        return _new(Allocation, (0, ((block,),)))
-
-    def _close_blocks(self, states: Iterable[Request]) -> None:
-        if not self._publish_at_once:
-            self._unpublished.update(dict.fromkeys(states))
-        elif self._host or self._events:
-            for state in states:
-                self._publish(state)
-        else:
-            self._tree.publish_last(states)
+    def _check_length(self, length: int) -> None:
+        if not length:
+            raise ValueError("a prompt needs at least one token")
+        if length > self._num_blocks * self._block_size:
+            raise ValueError(
+                f"{length} tokens can never fit {self._num_blocks} blocks of {self._block_size}"
+            )

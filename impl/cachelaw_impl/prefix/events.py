@@ -56,17 +56,17 @@ class EventLog:
         self._group = bytearray(num_blocks + 1)
         self.pending: list[KVEvent] = []
 
-    def stored(self, request: Request, start: int, end: int) -> None:
-        table, size, parent = request.table, self._block_size, None
+    def stored(self, request: Request, group: int, start: int, end: int) -> None:
+        table, size, parent = request.tables[group], self._block_size, None
         if start and table[start - 1]:
             parent = self._key[table[start - 1]]
         elif start:
             *_, parent = _chain(request, 0, range(start), size, self._lookahead)
         keys = tuple(_chain(request, parent or 0, range(start, end), size, self._lookahead))
         for block, key in zip(table[start:end], keys, strict=True):
-            self._key[block], self._group[block] = key, request.group
+            self._key[block], self._group[block] = key, group
         tokens = tuple(request.tokens[start * size : end * size])
-        self.pending.append(KVEvent("stored", request.group, keys, parent, tokens))
+        self.pending.append(KVEvent("stored", group, keys, parent, tokens))
 
     def removed(self, blocks: Iterable[int]) -> None:
         for group, stretch in groupby(blocks, self._group.__getitem__):
@@ -76,6 +76,5 @@ class EventLog:
 
 def _chain(request: Request, key: int, blocks: range, size: int, lookahead: int) -> Iterator[int]:
     for index in blocks:
-        tokens = request.tokens[index * size : (index + 1) * size + lookahead].tobytes()
-        content = key.to_bytes(8, "little") + tokens + request.marks.get(index, b"")
+        content = key.to_bytes(8, "little") + request.content(index, size, lookahead)
         yield (key := int.from_bytes(blake2b(content, digest_size=8).digest(), "little"))

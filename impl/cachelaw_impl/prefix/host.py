@@ -1,13 +1,16 @@
 """The index of the host tier: which evicted prefixes live on in host memory, and in which slot."""
 
-import hashlib
 from array import array
-from collections.abc import Iterable, Iterator
-from itertools import takewhile
+from collections.abc import Iterable
+from hashlib import sha256
 from typing import NamedTuple
 
 from cachelaw_impl.policy import Policy
+from cachelaw_impl.prefix.groups import Group
 from cachelaw_impl.prefix.request import Request
+
+ON_HOST = -1
+"""Stands in a table for a block that has yet to be loaded."""
 
 
 class Transfer(NamedTuple):
@@ -25,12 +28,12 @@ class HostTier:
     keeps its slot, so evicting it again copies nothing.
     """
 
-    def __init__(self, policy: Policy[bytes], block_size: int) -> None:
+    def __init__(self, policy: Policy[bytes], block_size: int, lookahead: int) -> None:
         if not isinstance(policy, Policy):
             raise TypeError(f"host must be a policy such as Lru(capacity), not {policy!r}")
         if len(policy) or policy.on_evict is not None:
             raise ValueError("the host policy must be new: empty, and without an on_evict")
-        self._policy, self._block_size = policy, block_size
+        self._policy, self._block_size, self._lookahead = policy, block_size, lookahead
         self._names: dict[int, bytes] = {}  # Of the cached device blocks.
         slots: dict[bytes, int] = {}
         spare: list[int] = []
@@ -38,28 +41,46 @@ class HostTier:
         policy.on_evict = lambda name: spare.append(slots.pop(name))  # No cycle through self.
         self.transfers: list[Transfer] = []
 
-    def name(self, request: Request, start: int, end: int) -> None:
-        table = request.table
-        self._names.update(
-            zip(table[start:end], self._chain(request, table, start, end), strict=True)
-        )
+    def name(self, request: Request, group: int, start: int, end: int) -> None:
+        """Note what the blocks `start` to `end` of a table hold, for when they are evicted."""
+        for index in range(start, end):
+            self._names[request.tables[group][index]] = self._name(request, group, index)
 
-    def match(self, request: Request, hit: "array[int]", limit: int) -> list[bytes]:
-        """The names of the blocks in host memory that carry on from a hit on the device."""
-        return list(takewhile(self._slots.__contains__, self._chain(request, hit, len(hit), limit)))
+    def complete(self, request: Request, group: Group, row: "array[int]", limit: int) -> None:
+        """Put ON_HOST wherever a row of up to `limit` blocks lacks one that the host has."""
+        for index in range(0 if group.reach else len(row), limit):
+            if index == len(row):
+                row.append(0)
+            if not row[index] and self._name(request, group.index, index) in self._slots:
+                row[index] = ON_HOST
+            elif not group.reach:
+                del row[index]
+                return
 
-    def exchange(self, evicted: Iterable[int], wanted: list[bytes], targets: "array[int]") -> None:
-        """Save the evicted blocks, and then load the wanted ones into the first of the targets."""
-        for name in wanted:
+    def reserve(self, request: Request) -> list[tuple[int, int, bytes]]:
+        """Keep what a request's tables have ON_HOST until `load`: its group, index and name."""
+        wanted = [
+            (group, index, self._name(request, group, index))
+            for group, table in enumerate(request.tables)
+            for index, block in enumerate(table)
+            if block == ON_HOST
+        ]
+        for *_, name in wanted:
             self._policy.pin(name)
+        return wanted
+
+    def offload(self, evicted: Iterable[int]) -> None:
         for block in evicted:
             name = self._names.pop(block)
             if not self._policy.access(name) and name in self._policy:
                 self._slots[name] = self._spare.pop() if self._spare else len(self._slots)
                 self.transfers.append(Transfer(True, block, self._slots[name]))
-        for name, block in zip(wanted, targets, strict=False):
-            self.transfers.append(Transfer(False, block, self._slots[name]))
-        for name in reversed(wanted):  # The deepest is the least useful, so it is used first.
+
+    def load(self, request: Request, wanted: list[tuple[int, int, bytes]]) -> None:
+        """Copy what was reserved into the blocks that the request has since been given."""
+        for group, index, name in wanted:
+            self.transfers.append(Transfer(False, request.tables[group][index], self._slots[name]))
+        for *_, name in reversed(wanted):  # The deepest is the least useful, so it is used first.
             self._policy.unpin(name)
             self._policy.access(name)
 
@@ -69,11 +90,9 @@ class HostTier:
         for table in (self._names, self._slots, self._spare):
             table.clear()
 
-    def _chain(
-        self, request: Request, table: "array[int]", start: int, end: int
-    ) -> Iterator[bytes]:
-        name, size = self._names[table[start - 1]] if start else bytes(32), self._block_size
-        for index in range(start, end):
-            tokens = request.tokens[index * size : (index + 1) * size].tobytes()
-            name = hashlib.sha256(name + tokens + request.marks.get(index, b"")).digest()
-            yield name
+    def _name(self, request: Request, group: int, index: int) -> bytes:
+        digests = request.digests
+        while len(digests) <= index:
+            content = request.content(len(digests), self._block_size, self._lookahead)
+            digests.append(sha256((digests[-1] if digests else bytes(32)) + content).digest())
+        return digests[index] + bytes((group,))

@@ -1,4 +1,4 @@
-"""Reference counts and the line of free blocks, in integer arrays."""
+"""Reference counts and the queue of free blocks, in integer arrays."""
 
 from array import array
 
@@ -16,9 +16,9 @@ def as_index(blocks: "array[int]") -> NDArray[np.intp]:
 class BlockPool:
     """Blocks 1 to `num_blocks`. Every call costs O(1) a block, amortised.
 
-    The free line has three parts: a stack of blocks with nothing worth keeping, the blocks never
-    used, and a queue of cached ones. A hit takes a block out of the middle of the queue by leaving
-    a zero in its place.
+    Free blocks are taken from three places in turn: a stack of blocks with nothing worth keeping,
+    the blocks never used, and a queue of cached ones. A hit takes a block out of the middle of the
+    queue by leaving a zero in its place.
     """
 
     __slots__ = (
@@ -71,7 +71,7 @@ class BlockPool:
         return True
 
     def take(self, count: int) -> tuple["array[int]", int]:
-        """The blocks at the front of the line, now held, and how many of the last are cached."""
+        """The next free blocks, now held, and how many of the last are cached."""
         self.num_free -= count
         taken = self._stack[: -count - 1 : -1]
         if taken:
@@ -93,7 +93,7 @@ class BlockPool:
         return taken, cached
 
     def take_one(self) -> int:
-        """The block at the front of the line, negated if it is cached."""
+        """The next free block, negated if it is cached."""
         self.num_free -= 1
         if self._stack:
             return self._stack.pop()
@@ -109,7 +109,7 @@ class BlockPool:
     def release(self, table: "array[int]", cached: int) -> None:
         """Drop a holder from each block of a table, of which the first `cached` are cached.
 
-        Blocks left with none join the line deepest first: at the back if cached, else at the front.
+        Blocks left with none are freed deepest first: into the queue if cached, else on the stack.
         """
         self._stack += table[cached:]
         self.num_free += len(table) - cached
@@ -135,9 +135,9 @@ class BlockPool:
             self._tail = tail
 
     def forget_contents(self) -> None:
-        """No block is cached any more, and none is held. The line keeps its order."""
-        line, _ = self.take(free := self.num_free)
-        self._stack, self.num_free = line[::-1], free
+        """No block is cached any more, and none is held. The free ones keep their order."""
+        blocks, _ = self.take(free := self.num_free)
+        self._stack, self.num_free = blocks[::-1], free
 
     def _dequeue(self, count: int) -> NDArray[np.int32]:
         reach = count

@@ -31,17 +31,37 @@ class Request:
     their path in the tree, so an unmarked run of them is compared as plain bytes.
     """
 
-    __slots__ = ("__weakref__", "behind", "marked", "marks", "published", "table", "tokens")
+    __slots__ = (
+        "__weakref__",
+        "digests",
+        "loading",
+        "marked",
+        "marks",
+        "published",
+        "quiet",
+        "tables",
+        "tokens",
+        "waiting",
+        "window_at",
+    )
 
-    group = 0
-    table: "array[int]"
-    published: int  # How many of the table's blocks are in the tree.
-    behind: int  # How many of the tokens have no slot yet.
+    tables: list["array[int]"]  # One for each group, all equally long, with 0 behind a window.
+    published: int  # How many blocks of each table have had their turn to enter the tree.
+    waiting: int  # How many of the tokens have no slot yet.
+    window_at: int  # The position up to which the windows have slid.
+    quiet: int  # How many more tokens would neither take, fill nor release a block.
+    loading: bool
+    digests: list[bytes]  # The host tier's.
 
     def __init__(self, tokens: "array[int]", marks: Marks) -> None:
         self.tokens = tokens
         self.marks = marks
         self.marked = sorted(marks) if len(marks) > 1 else None
+
+    def content(self, index: int, block_size: int, lookahead: int) -> bytes:
+        """All that a block's KV depends on, apart from the blocks before it."""
+        tokens = self.tokens[index * block_size : (index + 1) * block_size + lookahead]
+        return tokens.tobytes() + self.marks.get(index, b"")
 
 
 def pack_tokens(tokens: Tokens, vocab_size: int) -> "array[int]":

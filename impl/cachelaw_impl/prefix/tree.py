@@ -11,10 +11,10 @@ from struct import Struct
 
 import numpy as np
 
+from cachelaw_impl.prefix.duplicates import Duplicates
 from cachelaw_impl.prefix.pool import FEW, as_index
 from cachelaw_impl.prefix.request import Request
 from cachelaw_impl.prefix.runs import HOLE, OFFSET_BITS, OFFSET_MASK, PLACE, Runs
-from cachelaw_impl.prefix.twins import Twins
 
 _BLOCK = Struct("i")
 _pack_block, _pack_place = _BLOCK.pack, PLACE.pack
@@ -30,15 +30,15 @@ class PrefixTree:
         self._block_size, self._lookahead = block_size, lookahead
         self._block_bytes = 4 * block_size
         self._runs = Runs(self._block_bytes)
-        self._twins = Twins(num_blocks)
+        self._duplicates = Duplicates(num_blocks)
         self._place = array("q", [0]) * (num_blocks + 1)  # Meaningful while a block is cached.
         self._place_view = np.frombuffer(self._place, np.int64)
 
-    def lookup(self, request: Request, limit: int, holes: bool = False) -> "array[int]":
+    def lookup(self, request: Request, group: int, limit: int, holes: bool) -> "array[int]":
         """The row of at most `limit` cached blocks that starts a text, unbroken or with holes."""
         runs, hit, run, offset = self._runs, array("i"), 0, 0
         while len(hit) < limit:
-            run, offset, count, _ = self._follow(run, offset, request, len(hit), limit)
+            run, offset, count, _ = self._follow(run, offset, request, group, len(hit), limit)
             if not count:
                 break
             blocks = runs.blocks[run][4 * offset : 4 * (offset + count)]
@@ -50,15 +50,15 @@ class PrefixTree:
             offset += count
         return hit
 
-    def publish(self, request: Request, start: int, end: int) -> None:
+    def publish(self, request: Request, group: int, start: int, end: int) -> None:
         """Enter the blocks `start` to `end` of a table. The one before is in the tree, or 0."""
-        runs, table, place = self._runs, request.table, 0
+        runs, table, place = self._runs, request.tables[group], 0
         if start:
             before = table[start - 1]
-            place = self._place[before] + 1 if before else self._bridge(request, start)
+            place = self._place[before] + 1 if before else self._bridge(request, group, start)
         run, offset = place >> OFFSET_BITS, place & OFFSET_MASK
         while start < end:
-            run, offset, count, edge = self._follow(run, offset, request, start, end)
+            run, offset, count, edge = self._follow(run, offset, request, group, start, end)
             if count:
                 blocks = table[start : start + count]
                 self._overlay(run, offset, blocks)
@@ -71,16 +71,16 @@ class PrefixTree:
         if runs.depth[run] >= STRAIGHTEN_FROM_DEPTH:
             self._straighten(run)
 
-    def publish_last(self, requests: Iterable[Request]) -> None:
+    def publish_last(self, requests: Iterable[Request], group: int) -> None:
         """`publish` the block that each request has just filled. Mostly that lengthens a run."""
         runs, places, size = self._runs, self._place, self._block_size
         for request in requests:
-            index, table = request.published, request.table
-            request.published = index + 1
+            index, table = request.published, request.tables[group]
             place = places[table[index - 1]] + 1
             run, offset = place >> OFFSET_BITS, place & OFFSET_MASK
             if (
                 index not in request.marks
+                and table[index - 1]
                 and len(blocks := runs.blocks[run]) == 4 * offset
                 and runs.last_fork[run] < offset
             ):
@@ -88,15 +88,18 @@ class PrefixTree:
                 blocks += _pack_block(block)
                 runs.tokens[run] += request.tokens[-size:]
             else:
-                self.publish(request, index, index + 1)
+                self.publish(request, group, index, index + 1)
 
     def evict(self, blocks: "array[int]") -> None:
         """Forget what cached blocks hold. A release lines them up as descending stretches."""
         if len(blocks) > FEW:
             index = as_index(blocks)
-            if self._twins.next and (doubled := self._twins.has_twin.take(index)).any():
+            if (
+                self._duplicates.next
+                and (doubled := self._duplicates.has_duplicate.take(index)).any()
+            ):
                 for position in np.flatnonzero(doubled).tolist():
-                    doubled[position] = self._leave_twins(blocks[position])
+                    doubled[position] = self._drop_duplicate(blocks[position])
                 if not len(index := index[~doubled]):
                     return
             places = self._place_view.take(index)
@@ -108,7 +111,7 @@ class PrefixTree:
             return
         lowest = count = 0
         for block in blocks:
-            if block in self._twins.next and self._leave_twins(block):
+            if block in self._duplicates.next and self._drop_duplicate(block):
                 continue
             place = self._place[block]
             if count and place != lowest - 1:
@@ -119,14 +122,14 @@ class PrefixTree:
             self._erase(lowest, count)
 
     def evict_one(self, block: int) -> None:
-        if not (block in self._twins.next and self._leave_twins(block)):
+        if not (block in self._duplicates.next and self._drop_duplicate(block)):
             self._erase(self._place[block], 1)
 
-    def _bridge(self, request: Request, end: int) -> int:
+    def _bridge(self, request: Request, group: int, end: int) -> int:
         """The place of a text's block `end`. Holes lead there, where nothing else does."""
         run = offset = start = 0
         while start < end:
-            run, offset, count, edge = self._follow(run, offset, request, start, end)
+            run, offset, count, edge = self._follow(run, offset, request, group, start, end)
             if not count:
                 count = _unmarked_until(request, start, end) - start
                 holes = array("i", HOLE * count)
@@ -152,7 +155,7 @@ class PrefixTree:
         self._runs.erase(place >> OFFSET_BITS, offset, offset + count)
 
     def _follow(
-        self, run: int, offset: int, request: Request, start: int, end: int
+        self, run: int, offset: int, request: Request, group: int, start: int, end: int
     ) -> tuple[int, int, int, bytes]:
         """The run and offset at which a text goes on from block `start`, and for how many blocks.
 
@@ -161,8 +164,8 @@ class PrefixTree:
         runs, size, width = self._runs, self._block_size, self._block_bytes
         at = start * size + self._lookahead
         first, mark = request.tokens[at : at + size].tobytes(), request.marks.get(start, b"")
-        if not start and (at or request.group):
-            mark += bytes((request.group,)) + request.tokens[:at].tobytes()
+        if not start and (at or group):
+            mark += bytes((group,)) + request.tokens[:at].tobytes()
         if mark or not runs.tokens[run].startswith(first, offset * width):
             edge = _pack_place(run << OFFSET_BITS | offset) + first + mark
             if (child := runs.child_at.get(edge)) is None:
@@ -191,20 +194,20 @@ class PrefixTree:
                 self._place[block] = place
 
     def _overlay(self, run: int, offset: int, blocks: "array[int]") -> None:
-        """Blocks whose tokens are already in the run fill its holes, or wait as twins."""
+        """Blocks whose tokens are already in the run fill its holes, or wait as duplicates."""
         row = self._runs.blocks[run]
         old = array("i", row[4 * offset : 4 * (offset + len(blocks))])
         for index, (oldest, block) in enumerate(zip(old, blocks, strict=True), offset):
             if oldest:
-                self._twins.add(oldest, block)
+                self._duplicates.add(oldest, block)
             else:
                 _BLOCK.pack_into(row, 4 * index, block)
 
-    def _leave_twins(self, block: int) -> bool:
-        """Let the oldest of a block's twins serve in its stead. False if it has none left."""
-        if block not in self._twins.next:
+    def _drop_duplicate(self, block: int) -> bool:
+        """Let the oldest of a block's duplicates serve in its stead. False if it has none left."""
+        if block not in self._duplicates.next:
             return False
-        following, place = self._twins.remove(block), self._place[block]
+        following, place = self._duplicates.remove(block), self._place[block]
         row, at = self._runs.blocks[place >> OFFSET_BITS], 4 * (place & OFFSET_MASK)
         if _BLOCK.unpack_from(row, at)[0] == block:
             _BLOCK.pack_into(row, at, following)
@@ -224,7 +227,9 @@ class PrefixTree:
             return
         leaf, tail = array("i", runs.blocks[run]), array("i", runs.blocks[parent][4 * offset :])
         moved = as_index(leaf + tail)
-        if moved.all() and not (self._twins.next and self._twins.has_twin.take(moved).any()):
+        if moved.all() and not (
+            self._duplicates.next and self._duplicates.has_duplicate.take(moved).any()
+        ):
             runs.swap_with_tail(run, parent, offset)
             self._locate(leaf, place)
             self._locate(tail, run << OFFSET_BITS)

@@ -5,26 +5,36 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Literal
 
 import numpy as np
 
 from cachelaw.adapters.adapter import Adapter
 from cachelaw.adapters.objects import count_new_objects, footprint, outlives
 from cachelaw_impl.policy import POLICIES
-from cachelaw_impl.prefix import Allocation, HybridCache, MediaItem, PrefixCache, Transfer
+from cachelaw_impl.prefix import Allocation, MediaItem, PrefixCache, Transfer
 from cachelaw_spec import prefix
 from cachelaw_spec.prefix import Outcome
 
 Publish = Literal["allocation", "commit"]
-Cache = TypeVar("Cache", PrefixCache, HybridCache)
 
 
-class _Reference(Generic[Cache]):
-    """The calls that both of our caches have."""
-
-    def __init__(self, cache: Cache) -> None:
-        self.cache: Cache = cache
+class ReferencePrefix:
+    def __init__(self, config: prefix.Config, publish: Publish = "allocation") -> None:
+        # The laws hold under any policy of the host, so each size of pool tries another.
+        policies = list(POLICIES.values())
+        host = policies[(config.pool_tokens + config.host_blocks) % len(policies)]
+        self.cache = PrefixCache(
+            config.num_blocks,
+            config.block_size,
+            config.windows,
+            lookahead=config.lookahead,
+            publish=publish,
+            whole_prompt_must_fit=config.whole_prompt_must_fit,
+            host=host(config.host_blocks) if config.host_blocks else None,
+            events=config.events,
+        )
+        self.groups = range(len(config.windows))
         self.states: dict[str, weakref.ref[Any]] = {}
         self.running: set[str] = set()
 
@@ -48,7 +58,7 @@ class _Reference(Generic[Cache]):
         return self.started(operation.request, allocation)
 
     def options(self, operation: prefix.Admit | prefix.Resume) -> dict[str, Any]:
-        return {"chunk": operation.chunk}
+        return {name: getattr(operation, name) for name in ("chunk", "external", "delayed")}
 
     def advance(self, operation: prefix.Advance) -> Outcome:
         return self.grow(self.cache.advance, operation.request, operation.chunk)
@@ -60,6 +70,8 @@ class _Reference(Generic[Cache]):
         return self.grow(partial(self.cache.extend, drafts=drafts), name, tokens)
 
     def commit(self, _operation: prefix.Commit) -> Outcome:
+        for name in [name for name in self.cache._running if self.cache.is_loading(name)]:
+            self.cache.finish_load(name)
         self.cache.commit()
         return self.outcome()
 
@@ -90,69 +102,31 @@ class _Reference(Generic[Cache]):
         allocation, objects = count_new_objects(call, *arguments)
         return self.outcome(refused=allocation is None, new_objects=objects)
 
-    def outcome(self, **answer: Any) -> Outcome:
-        events = tuple(prefix.Event(**event._asdict()) for event in self.cache.take_events())
-        return Outcome(**answer, free_blocks=self.cache.num_free_blocks, events=events)
-
-
-class ReferencePrefix(_Reference[PrefixCache]):
-    def __init__(self, config: prefix.Config, publish: Publish = "allocation") -> None:
-        # The laws hold under any policy, so each size of pool tries another.
-        policies = list(POLICIES.values())
-        policy = policies[(config.pool_tokens + config.host_blocks) % len(policies)]
-        cache = PrefixCache(
-            config.num_blocks,
-            config.block_size,
-            publish=publish,
-            whole_prompt_must_fit=config.whole_prompt_must_fit,
-            host=policy(config.host_blocks) if config.host_blocks else None,
-            events=config.events,
-        )
-        super().__init__(cache)
-
     def transfers(self) -> list[Transfer]:
         return self.cache.take_transfers()
+
+    def table(self, name: str, group: int) -> tuple[int | None, ...]:
+        return tuple(block or None for block in self.cache.block_table(name, group).tolist())
 
     def outcome(self, **answer: Any) -> Outcome:
         copies = tuple(
             prefix.Copy("offload", block, slot) if to_host else prefix.Copy("load", slot, block)
             for to_host, block, slot in self.transfers()
         )
-        tables = {name: tuple(self.cache.block_table(name).tolist()) for name in self.running}
-        return super().outcome(**answer, tables=tables, copies=copies)
-
-
-class ReferenceHybrid(_Reference[HybridCache]):
-    def __init__(self, config: prefix.Config, publish: Publish = "allocation") -> None:
-        cache = HybridCache(
-            config.num_blocks,
-            config.block_size,
-            config.windows,
-            lookahead=config.lookahead,
-            publish=publish,
-            whole_prompt_must_fit=config.whole_prompt_must_fit,
-            events=config.events,
-        )
-        super().__init__(cache)
-        self.groups = config.groups
-
-    def options(self, operation: prefix.Admit | prefix.Resume) -> dict[str, Any]:
-        return {name: getattr(operation, name) for name in ("chunk", "external", "delayed")}
-
-    def commit(self, operation: prefix.Commit) -> Outcome:
-        for name in [name for name in self.cache._running if self.cache.is_loading(name)]:
-            self.cache.finish_load(name)
-        return super().commit(operation)
-
-    def table(self, name: str, group: int) -> tuple[int | None, ...]:
-        return tuple(block or None for block in self.cache.block_table(name, group).tolist())
-
-    def outcome(self, **answer: Any) -> Outcome:
         first, *others = (
             {name: self.table(name, group) for name in self.running} for group in self.groups
         )
-        return super().outcome(**answer, tables=first, other_tables=tuple(others))
+        return Outcome(
+            **answer,
+            tables=first,
+            other_tables=tuple(others),
+            free_blocks=self.cache.num_free_blocks,
+            copies=copies,
+            events=tuple(prefix.Event(**event._asdict()) for event in self.cache.take_events()),
+        )
 
+
+ReferenceHybrid = ReferencePrefix
 
 _VLLM = prefix.CONTRACT.profiles["vllm-0.35"].traits
 TRAITS = replace(_VLLM, host_tier=True, counts_objects=True, events=True, announces_duplicates=True)
@@ -168,14 +142,11 @@ HYBRID_TRAITS = replace(
 ADAPTERS = [
     Adapter(
         "prefix",
-        cache,
+        ReferencePrefix,
         subject=subject,
         traits=traits,
         profile="vllm-0.35",
         version=version("cachelaw"),
     )
-    for subject, cache, traits in (
-        ("full-attention", ReferencePrefix, TRAITS),
-        ("hybrid", ReferenceHybrid, HYBRID_TRAITS),
-    )
+    for subject, traits in (("full-attention", TRAITS), ("hybrid", HYBRID_TRAITS))
 ]
