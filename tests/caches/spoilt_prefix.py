@@ -81,8 +81,8 @@ class KeepsTheDeviceTableOfAPreemptedRequest(with_torch.ReferenceTensors):
         name = operation.request
         table = self.cache.block_table(name)
         outcome = super().preempt(operation)
-        add = self.tables.add
-        self.tables.add = lambda n, new: add(n, [*table, *new[len(table) :]] if n == name else new)
+        tables, add = self.tables[0], self.tables[0].add
+        tables.add = lambda n, new: add(n, [*table, *new[len(table) :]] if n == name else new)
         return outcome
 
 

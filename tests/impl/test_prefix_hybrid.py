@@ -1,4 +1,4 @@
-"""`HybridCache` and KV events as a library. Their laws are checked in test_spec."""
+"""KV groups and KV events as a library. Their laws are checked in test_spec."""
 
 import gc
 import pickle
@@ -11,10 +11,12 @@ import pytest
 
 from cachelaw.adapters.objects import footprint
 from cachelaw.engines.reference.prefix import ADAPTERS
+from cachelaw_impl.policy import Lru
 from cachelaw_impl.prefix import (
     HybridCache,
     MediaItem,
     PrefixCache,
+    Transfer,
     UnknownRequestError,
     block_keys,
 )
@@ -56,6 +58,30 @@ def test_hits_and_block_ids_follow_the_profile_in_a_large_pool(size, windows, lo
     assert checker.findings == {}
     assert checker.exercised["prefix.follows-profile"] == len(checker.steps) > 300
     assert checker.exercised["prefix.window-is-backed"] > 30
+
+
+@pytest.mark.parametrize(("windows", "lookahead"), [((None, 6), 1), ((5, None), 0)])
+def test_groups_lookahead_events_and_the_host_tier_obey_the_laws_together(windows, lookahead):
+    subject = subject_of(ADAPTERS[1])
+    config = prefix.Config(2, 70, 900, events=True, windows=windows, lookahead=lookahead)
+    checker = perform(subject, begin(subject, config), long_history(random.Random(3), 40))
+    assert checker.findings == {}
+    assert checker.exercised["prefix.copies-land-first"] > 20
+    assert checker.exercised["prefix.hit-is-longest"] > 20
+
+
+def test_a_hit_takes_each_block_from_the_tier_that_has_it():
+    cache = PrefixCache(8, 1, (None, 3), host=Lru(20))
+    assert cache.admit("first", [1, 2, 3]).blocks == ((1, 2, 3), (4, 5, 6))
+    cache.append("first", 4)  # The window gives block 4 back, so it is the first to be evicted.
+    cache.release("first")
+    cache.admit("other", [9])
+    cache.release("other")
+    assert cache.take_transfers() == [Transfer(True, 4, 0), Transfer(True, 7, 1)]
+    again = cache.admit("again", [1, 2, 7])
+    loaded, kept, _ = cache.block_table("again", 1).tolist()
+    assert (again.hit_tokens, kept, again.blocks[1][0]) == (2, 5, loaded)
+    assert [each for each in cache.take_transfers() if not each.to_host] == [(False, loaded, 0)]
 
 
 @pytest.mark.parametrize(("windows", "lookahead"), [(None, 0), ((None, 6), 0), ((9, 4), 1)])

@@ -132,7 +132,6 @@ _VLLM = prefix.CONTRACT.profiles["vllm-0.35"].traits
 TRAITS = replace(_VLLM, host_tier=True, counts_objects=True, events=True, announces_duplicates=True)
 HYBRID_TRAITS = replace(
     TRAITS,
-    host_tier=False,
     block_sizes=(1, 2, 2, 3, 4),
     layouts=("FS", "FS", "SF", "S", "F", "FSS", "SFT", "ST"),
     connector=True,

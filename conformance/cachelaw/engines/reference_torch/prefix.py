@@ -1,16 +1,19 @@
 """The `prefix` contract on `PrefixCache`, `BatchTables` and `KVPool` together.
 
-A stand-in for the model writes each position's `stamp` into every layer, and reads them all back.
+A stand-in for the model writes each position's `stamp` into every layer of every group, and reads
+them all back.
 """
 
+from collections.abc import Iterable
 from dataclasses import replace
 from importlib.metadata import version
+from itertools import product
 from typing import Any
 
 import torch
 
 from cachelaw.adapters.adapter import Adapter
-from cachelaw.engines.reference.prefix import TRAITS, ReferencePrefix
+from cachelaw.engines.reference.prefix import HYBRID_TRAITS, TRAITS, ReferencePrefix
 from cachelaw_impl.kv import BatchTables, KVPool
 from cachelaw_impl.prefix import Transfer
 from cachelaw_spec import prefix
@@ -35,7 +38,11 @@ class ReferenceTensors(ReferencePrefix):
             device=self.device,
             host_blocks=config.host_blocks,
         )
-        self.tables = BatchTables(MAX_REQUESTS, config.num_blocks, config.block_size, self.device)
+        self.block_size = config.block_size
+        self.tables = [
+            BatchTables(MAX_REQUESTS, config.num_blocks, config.block_size, self.device)
+            for _ in self.groups
+        ]
         self.sent: dict[str, int] = {}  # How many blocks of each table.
         self.contents: dict[str, Prompt] = {}
         self.scheduled: dict[str, int] = {}
@@ -87,19 +94,29 @@ class ReferenceTensors(ReferencePrefix):
             ends = range(start + 1, self.scheduled[name] + len(drafts) + 1)
             stamps += [stamp(prefix_of(text, end)) for end in ends]
             counts.append(len(ends))
-        step = self.tables.step(list(batch), [start for start, _ in batch.values()], counts)
+        starts = [start for start, _ in batch.values()]
+        steps = [tables.step(list(batch), starts, counts) for tables in self.tables]
         words = torch.tensor(stamps, device=self.device).int()[:, None, None]
-        found = []
-        for layer in range(LAYERS):
-            masks = (2 * layer, 2 * layer + 1)  # So that mixing up layers or halves shows.
-            self.pool.write(layer, step.slots, *((words ^ mask).view(self.dtype) for mask in masks))
-            for half, mask in zip(self.pool.gather(layer, step.tables), masks, strict=True):
+        found, held = [], []
+        for group, layer in product(self.groups, range(LAYERS)):
+            first = 2 * (group * LAYERS + layer)
+            masks = (first, first + 1)  # So that mixing up groups, layers or halves shows.
+            rows = ((words ^ mask).view(self.dtype) for mask in masks)
+            self.pool.write(layer, steps[group].slots, *rows)
+            for half, mask in zip(self.pool.gather(layer, steps[group].tables), masks, strict=True):
                 found.append((half.view(torch.int32).flatten(1) ^ mask).long() & 0xFFFFFFFF)
-        agreed = torch.where((torch.stack(found) == found[0]).all(0), found[0], -1).tolist()
+                held.append(self.in_window(batch, group, found[-1].shape[1]))
+        agree = ((torch.stack(found) == found[0]) | ~torch.stack(held)).all(0)
+        agreed = torch.where(agree, found[0], -1).tolist()
         return {
             name: tuple(row[: self.scheduled[name]])
             for name, row in zip(batch, agreed, strict=True)
         }
+
+    def in_window(self, names: Iterable[str], group: int, width: int) -> torch.Tensor:
+        """Which positions of each request the group holds. The others' entries are stale."""
+        gaps = [self.table(name, group).count(None) * self.block_size for name in names]
+        return (torch.arange(width) >= torch.tensor(gaps)[:, None]).to(self.device)
 
     def transfers(self) -> list[Transfer]:
         self.pool.transfer(transfers := super().transfers())
@@ -107,14 +124,15 @@ class ReferenceTensors(ReferencePrefix):
 
     def outcome(self, **answer: Any) -> Outcome:
         outcome = super().outcome(**answer)
-        for name in self.sent.keys() - outcome.tables.keys():
-            self.tables.remove(name)
-        for name in outcome.tables:
-            table = self.cache.block_table(name)
-            if name in self.sent:
-                self.tables.extend(name, table[self.sent[name] :])
-            else:
-                self.tables.add(name, table)
+        for group, tables in enumerate(self.tables):
+            for name in self.sent.keys() - outcome.tables.keys():
+                tables.remove(name)
+            for name in outcome.tables:
+                table = self.cache.block_table(name, group)
+                if name in self.sent:
+                    tables.extend(name, table[self.sent[name] :])
+                else:
+                    tables.add(name, table)
         self.sent = {name: len(table) for name, table in outcome.tables.items()}
         return outcome
 
@@ -126,6 +144,8 @@ ADAPTERS = [
         subject="tensors",
         traits=replace(
             TRAITS,
+            layouts=("F", "F", "F", "FS", "SF", "S"),
+            max_lookahead=HYBRID_TRAITS.max_lookahead,
             reads_back=True,
             prompt_visible_at="commit",
             decoded_visible_at="commit",
