@@ -3,7 +3,17 @@
 import pytest
 
 from cachelaw_oracle.core.checker import Checker
-from cachelaw_spec.prefix import CONTRACT, Admit, Commit, Config, Outcome, Prompt, Traits, stamp
+from cachelaw_spec.prefix import (
+    CONTRACT,
+    Admit,
+    Commit,
+    Config,
+    Lora,
+    Outcome,
+    Prompt,
+    Traits,
+    stamp,
+)
 
 
 def judged(traits, *steps):
@@ -34,3 +44,22 @@ def test_the_bytes_of_a_request_in_the_forward_pass_are_compared(error):
     steps = (Admit("a", prompt), Outcome(tables=tables)), (Commit(), commit)
     found = judged(Traits(reads_back=True), *steps)
     assert found == ({("prefix.hit-is-sound", "stored bytes differ")} if error else set())
+
+
+SALTS = ("prefix.salts-are-isolated", "differs in salt")
+ADAPTER = Lora("a", 1, "a")
+
+
+@pytest.mark.parametrize(
+    ("writer", "found"),
+    [
+        (Prompt((7,)), {SALTS}),
+        (Prompt((7,), lora=ADAPTER), {SALTS, ("prefix.hit-is-sound", "differs in lora, salt")}),
+        (Prompt((7,), "a", ADAPTER), {("prefix.hit-is-sound", "differs in lora")}),
+    ],
+)
+def test_isolation_is_charged_whenever_the_salts_differ(writer, found):
+    write = Admit("w", writer), Outcome(tables={"w": (1,)})
+    tables = {"w": (1,), "r": (1, 2)}
+    hit = Admit("r", Prompt((7, 8), salt="a")), Outcome(hit_tokens=1, tables=tables)
+    assert judged(Traits(salt=True, lora=True), write, hit) == found

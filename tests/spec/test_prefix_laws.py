@@ -13,7 +13,7 @@ from caches.right_prefix import RIGHT, LikeSglang
 from caches.spoilt_prefix import SPOILT
 from caches.toy import PublishesAtCommit, adapter_for
 from caches.toy_hybrid import AnnouncesEachKeyOnce, HybridToy
-from caches.wrong_prefix import WRONG, FreesHeadFirst
+from caches.wrong_prefix import WRONG, FreesHeadFirst, SaltAliasesLoraPath
 from support import hunt, quick_if, subject_of
 
 
@@ -46,6 +46,15 @@ def test_every_law_has_a_wrong_cache():
 def test_freeing_head_first_shows_only_in_the_order():
     tally = search(subject_of(adapter_for(FreesHeadFirst)), effort="quick")
     assert [law for law, _ in tally.findings] == ["prefix.follows-profile"]
+
+
+@pytest.mark.thorough
+def test_a_salt_taken_for_an_adapter_is_reported_under_both_laws_after_shrinking():
+    tally = search(subject_of(adapter_for(SaltAliasesLoraPath)), effort="quick")
+    assert set(tally.findings) >= {
+        ("prefix.hit-is-sound", "differs in lora, salt"),
+        ("prefix.salts-are-isolated", "differs in salt"),
+    }
 
 
 RIGHT_ADAPTERS = {cache.__name__: adapter_for(cache) for cache in RIGHT} | {

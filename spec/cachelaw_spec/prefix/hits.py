@@ -79,7 +79,8 @@ NO_STALE_NAMES = Law(
 
 
 def _check_read(state: State, read: Read) -> Iterator[Violation]:
-    """Blame the law that says most about the cause."""
+    """Blame the law that says most about the cause. KV that crosses from one salt to another
+    breaks their isolation as well, whatever else is wrong with it."""
     parts = read.fault.parts if read.fault else frozenset()
     if "tokens" in parts and read.address[0] in state.overwritten.get(read.wanted.prefix, ()):
         yield read.breaks(NO_STALE_NAMES, "block was overwritten")
@@ -91,6 +92,8 @@ def _check_read(state: State, read: Read) -> Iterator[Violation]:
         yield read.breaks(connector.LOADS_LAND_FIRST, "still loading")
     elif read.fault:
         yield from drafts.check_read(read)
+    if parts > {"salt"}:  # With no parts of its own, or it would pass for the simpler fault.
+        yield read.breaks(SALTS_ARE_ISOLATED, "differs in salt")
 
 
 def note_overwritten(before: State, after: State) -> State:

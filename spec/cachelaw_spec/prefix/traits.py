@@ -67,11 +67,13 @@ class Traits:
         "Blocks stay visible even if their request leaves before its forward pass.",
         duty="Run the forward pass of every allocation, or evict its blocks: "
         "the cache serves them whether or not they were written.",
+        waives=("prefix.written-before-read",),
     )
     caller_guards_reset: bool = trait(
         False,
         "The cache does not check for running requests when it is reset.",
         duty="Reset only while no request is running.",
+        waives=("prefix.reset-is-total",),
     )
 
     def __post_init__(self) -> None:
