@@ -1,6 +1,7 @@
 """`cachelaw simulate prefix`."""
 
 import json
+import sys
 
 import pytest
 
@@ -55,3 +56,27 @@ def test_a_small_trace_by_hand(tmp_path):
 def test_a_bad_trace_is_refused_with_its_line(tmp_path, requests, words):
     done = simulate(tmp_path, write(tmp_path, requests), "--blocks", 10)
     assert (done.returncode, words in done.stderr) == (2, True)
+
+
+PEAK = """
+import sys
+from cachelaw.cli import main
+main(sys.argv[1:], standalone_mode=False)
+print(next(line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM")))
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+@pytest.mark.thorough
+def test_memory_does_not_grow_with_the_trace(tmp_path):
+    def peak_kib(count):
+        """No id recurs. Half are small numbers and half are text."""
+        ids = (
+            [*range(20 * n, 20 * n + 20), *(f"{n}.{k}" for k in range(20))] for n in range(count)
+        )
+        trace = write(tmp_path, ((40 * 512, each) for each in ids))
+        arguments = ("simulate", "prefix", trace, "--blocks", 4096, "--block-size", 128)
+        done = cachelaw(*arguments, cwd=tmp_path, program=(sys.executable, "-c", PEAK))
+        return int(done.stdout.split()[-1])
+
+    assert peak_kib(10_000) < peak_kib(1_000) + 8 * 1024

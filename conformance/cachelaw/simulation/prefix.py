@@ -9,7 +9,9 @@ from cachelaw.errors import InputError
 from cachelaw.reports import terminal
 from cachelaw.simulation import output
 from cachelaw.simulation.lines import open_trace
-from cachelaw.simulation.prompts import Ceiling, Replay, Run, read_prompts
+from cachelaw.simulation.pools import Run, replay
+from cachelaw.simulation.prompts import read_log
+from cachelaw.simulation.workload import empty_workload
 
 MAX_BLOCKS = 2**26
 CEILING = "no eviction (ceiling)"
@@ -53,27 +55,26 @@ def prefix(
     TRACE holds Mooncake JSON lines. It may be gzipped, and `-` is standard input.
     """
     output.check_outputs(trace, json_path, plot_path)
-    replays = [Replay(blocks, block_size, in_flight) for blocks in sorted(set(sizes))]
-    runs, ceiling = [replay.run for replay in replays], Ceiling(block_size)
-    with open_trace(trace) as file, output.progress(f"replaying {file.name}") as bars:
-        task = bars.add_task(file.name, total=requests or file.total_bytes)
-        for count, prompt in enumerate(islice(read_prompts(file), requests), 1):
-            ceiling.feed(prompt)
-            for replay in replays:
-                replay.feed(prompt)
-            bars.update(task, completed=count if requests else file.bytes_read)
-    if not (total := runs[0].prompt_tokens):
-        raise InputError(f"{file.name} is empty")
+    with empty_workload(block_size) as workload, output.progress(f"replaying {trace}") as bars:
+        with open_trace(trace) as file:
+            task = bars.add_task(file.name, total=requests or file.total_bytes)
+            for count, prompt in enumerate(islice(read_log(file), requests), 1):
+                workload.add(prompt)
+                bars.update(task, completed=count if requests else file.bytes_read)
+        if not (total := workload.prompt_tokens):
+            raise InputError(f"{file.name} is empty")
+        pools = bars.track(sorted(set(sizes)), description="pools")
+        runs = [replay(workload, blocks, in_flight) for blocks in pools]
 
     summary = f"{runs[0].requests:,} requests, {total:,} prompt tokens"
     terminal.say(f"{trace}: {summary}, blocks of {block_size}, {in_flight} in flight", "bold")
-    _show(runs, ceiling.hit_tokens)
+    _show(runs, workload.ceiling)
     if json_path:
         output.write_runs(json_path, runs)
     if plot_path:
         curves = {
             "prefix cache": {run.blocks: run.hit_tokens / total for run in runs},
-            CEILING: {run.blocks: ceiling.hit_tokens / total for run in runs},
+            CEILING: {run.blocks: workload.ceiling / total for run in runs},
         }
         title, unit = (
             f"{trace.name}, {runs[0].requests:,} requests",
