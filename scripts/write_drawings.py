@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 
-from cachelaw.formats.notation import show_fields, show_observation, show_operation
+from cachelaw.formats.notation import printable, show_fields, show_observation, show_operation
 from cachelaw.reports.pictures import Cell, frames_of
 from cachelaw_oracle import Finding, History, Step
 from cachelaw_spec.universal import Failure
@@ -28,7 +28,11 @@ def draw(finding: Finding) -> str:
 def _wrap(label: str, text: str, width: int) -> list[str]:
     indent = " " * len(label)
     return textwrap.wrap(
-        text, width, initial_indent=label, subsequent_indent=indent, break_on_hyphens=False
+        printable(text),
+        width,
+        initial_indent=label,
+        subsequent_indent=indent,
+        break_on_hyphens=False,
     )
 
 
@@ -43,7 +47,7 @@ def _answer(step: Step, width: int) -> list[str]:
 def _cell(cell: Cell | None) -> list[str]:
     if cell is None:
         return []
-    return [*textwrap.wrap(cell.text, CELL_WIDTH), *textwrap.wrap(cell.note, CELL_WIDTH)]
+    return [*_wrap("", cell.text, CELL_WIDTH), *_wrap("", cell.note, CELL_WIDTH)]
 
 
 def _grid(history: History) -> Iterator[str]:
@@ -53,6 +57,7 @@ def _grid(history: History) -> Iterator[str]:
         frames[-1] = frames[-2]  # The call told nothing.
     places = sorted({place for frame in frames for place in frame}, key=lambda p: (len(p), p))
     rows = [[_cell(frame.get(place)) for place in places] for frame in frames]
+    places = list(map(printable, places))
     widths = [
         max(len(place), *(len(line) for row in rows for line in row[column]))
         for column, place in enumerate(places)
