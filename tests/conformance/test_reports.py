@@ -9,7 +9,7 @@ import pytest
 
 from cachelaw.formats.histories import load_history
 from cachelaw.formats.known import load_known
-from cachelaw.reports import html, junit
+from cachelaw.reports import html, json, junit
 from cachelaw.reports.pictures import frames_of
 from cachelaw.run import parcel
 from cachelaw.run.results import Report, SubjectRun
@@ -126,7 +126,7 @@ def test_a_run_survives_the_way_from_another_process():
         before, after = (
             Report(0, "quick", [each]) for each in (run, parcel.unpack(parcel.pack(run)))
         )
-        assert after.to_json() == before.to_json()
+        assert json.render(after) == json.render(before)
 
 
 def test_the_picture_follows_blocks_through_sharing_release_and_eviction():

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
-from cachelaw_spec import contracts
+from cachelaw_spec import Contract, contracts
 
 
 @dataclass(frozen=True)
@@ -44,3 +44,12 @@ class Adapter:
         if self.profile is not None and self.profile not in contract.profiles:
             known = ", ".join(contract.profiles)
             raise ValueError(f"no profile {self.profile!r}; {contract.name} has {known}")
+        check_decides(contract, self.decides)
+
+
+def check_decides(contract: Contract, decides: Mapping[str, str]) -> None:
+    for law, choice in decides.items():
+        if law not in (each.name for each in contract.laws):
+            raise ValueError(f"`decides` names {law!r}, which is no law of {contract.name}")
+        if not isinstance(choice, str) or not choice.strip():
+            raise ValueError(f"`decides` does not say what the adapter decides under {law}")

@@ -20,6 +20,10 @@ def raised_by_engine(error: BaseException, cache: object) -> bool:
     A call that no longer fits the engine's API fails in the caller's frame, so it is never the
     engine's. Compiled code has no frames, and is recognised by an exception type of its own.
     """
+    if isinstance(error, MemoryError) and (
+        not error.args or type(error).__module__.startswith("numpy")
+    ):
+        return False  # The machine's. An engine that raises one for a full pool says why.
     frames = [frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)]
     if isinstance(error, TypeError):  # A decorator passes a call's wrong arguments on.
         frames = [code for code in frames if code.co_flags & _FORWARDS != _FORWARDS]

@@ -1,7 +1,6 @@
 """The `cachelaw` command."""
 
 import importlib
-import io
 import pkgutil
 import signal
 import sys
@@ -10,11 +9,10 @@ from functools import partial
 from typing import Any
 
 import click
-from hypothesis.configuration import set_hypothesis_home_dir
 
 from cachelaw.cli import commands
-from cachelaw.errors import CachelawError
-from cachelaw.reports.terminal import say
+from cachelaw.cli.streams import secure_streams
+from cachelaw.errors import CachelawError, EngineError, InputError, unforeseen
 
 
 class _Commands(click.Group):
@@ -30,10 +28,31 @@ class _Commands(click.Group):
         command: click.Command = getattr(module, cmd_name)
         return command
 
+    def main(self, *arguments: Any, **options: Any) -> Any:
+        """Python's own status for any trouble is 1, which here means that a law is broken."""
+        embedded = sys.stdout is not sys.__stdout__  # In a program with streams of its own.
+        if embedded:
+            return super().main(*arguments, **options)
+        output = secure_streams()
+        try:
+            return super().main(*arguments, **options)
+        except SystemExit:
+            sys.stdout.flush()
+            if not output.problem:
+                raise
+            problem = f"cannot write to standard output: {output.problem.strerror}"
+            status = InputError.exit_status
+        except Exception as error:
+            problem, status = unforeseen(error), EngineError.exit_status
+        print(f"error: {problem}", file=sys.stderr)
+        sys.exit(status)
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
         except CachelawError as error:
+            from cachelaw.reports.terminal import say
+
             say(f"error: {error}", "red", stderr=True)
             ctx.exit(error.exit_status)
         except KeyboardInterrupt as interrupt:  # Click's own status would be 1: a broken law.
@@ -54,11 +73,12 @@ def main(context: click.Context) -> None:
     Exit status:
       0  nothing is broken
       1  a law is broken, or a known deviation no longer occurs
-      2  wrong usage or unreadable input
-      3  an engine could not be loaded or driven, or a safety law was never exercised
+      2  wrong usage, unreadable input or unwritable output
+      3  an engine could not be loaded or driven, memory ran out,
+         or a safety law was never exercised
     """
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # The locale may be plain ASCII.
+    from hypothesis.configuration import set_hypothesis_home_dir
+
     for ending in (signal.SIGTERM, signal.SIGHUP):  # Unwind, so that the engine is stopped too.
         if signal.getsignal(ending) == signal.SIG_DFL:
             signal.signal(ending, _interrupt)

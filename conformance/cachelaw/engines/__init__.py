@@ -4,6 +4,7 @@ Each subpackage is a bundled engine. Its module named after a contract exports `
 """
 
 import importlib
+import importlib.machinery
 import importlib.util
 import pkgutil
 import sys
@@ -39,6 +40,18 @@ def check_name(engine: str) -> None:
             f"{engine!r} is not a bundled engine ({', '.join(bundled_engines())}), "
             "`module:object` or `file.py:object`"
         )
+
+
+def adapter_file(engine: str) -> Path | None:
+    """The file that a user's adapter would be loaded from. Imports nothing."""
+    source = engine.rpartition(":")[0]
+    if not source or source.endswith(".py"):
+        return Path(source) if source else None
+    folders, spec = [str(Path.cwd()), *sys.path], None
+    for name in source.split("."):
+        spec = importlib.machinery.PathFinder.find_spec(name, folders)
+        folders = list(spec.submodule_search_locations or ()) if spec else []
+    return Path(spec.origin) if spec and spec.origin else None
 
 
 def load_adapters(engine: str, wanted: Sequence[str] = ()) -> list[Adapter]:

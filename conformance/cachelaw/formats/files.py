@@ -3,6 +3,8 @@
 import codecs
 import json
 import os
+import stat
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +14,7 @@ MAX_FILE_BYTES = 16 * 2**20
 FORMAT = 1
 """The version of every file that cachelaw writes."""
 
+_CODE = (".py", ".pyc", ".so")
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -96,7 +99,39 @@ def check_writable(path: Path) -> None:
         raise InputError("standard output carries the table; name a file")
     if path.is_dir():
         raise InputError(f"cannot write {path}: it is a directory")
+    if path.is_file() and path.resolve().suffix in _CODE:  # An adapter may import any of them.
+        raise InputError(f"writing {path} would overwrite code")
     if not path.exists():
         parent = next(parent for parent in path.absolute().parents if parent.exists())
         if not parent.is_dir() or not os.access(parent, os.W_OK):
             raise InputError(f"cannot write {path}: {parent} is not a writable directory")
+
+
+def check_outputs(outputs: Mapping[str, Path | None], inputs: Mapping[str, Iterable[Path]]) -> None:
+    """Refuse an output that cannot be written, or that is an input or another output by any link.
+
+    Outputs are named by their options, and inputs by what they are to the user.
+    """
+    read = {_identity(path): what for what, paths in inputs.items() for path in paths}
+    written = set()
+    for option, path in outputs.items():
+        if path is None or (identity := _identity(path)) is None:
+            continue
+        if identity in read:
+            raise InputError(f"{option} would overwrite {read[identity]}: {path}")
+        if identity in written:
+            raise InputError(f"two reports would be written to {path}")
+        written.add(identity)
+    for path in filter(None, outputs.values()):
+        check_writable(path)
+
+
+def _identity(path: Path) -> object:
+    """Equal for all the names of one file. None for a pipe or a device, which loses nothing."""
+    try:
+        status = path.stat()
+    except (FileNotFoundError, NotADirectoryError):
+        return os.path.realpath(path)
+    except OSError as error:
+        raise InputError(f"cannot use {path}: {error.strerror}") from None
+    return (status.st_dev, status.st_ino) if stat.S_ISREG(status.st_mode) else None

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -80,8 +81,14 @@ def save_history(folder: Path, title: str, data: dict[str, Any]) -> Path:
         f"  {json.dumps(k)}: {json.dumps(v)},\n" for k, v in data.items() if k != "steps"
     )
     text = f'{{\n{head}  "steps": [\n{steps}\n  ]\n}}\n'
-    words = re.sub(r"[^a-z0-9]+", "-", title.lower())
-    path = folder / f"{words[:80].strip('-')}-{hashlib.sha256(text.encode()).hexdigest()[:6]}.json"
+    words = re.sub(r"[^a-z0-9]+", "-", title.lower())[:80].strip("-")
+    digest = hashlib.sha256(text.encode()).hexdigest()
+    for length in range(6, len(digest)):  # The user may have edited one, and kept its name.
+        path = folder / f"{words}-{digest[:length]}.json"
+        with suppress(OSError):
+            if path.read_bytes() != text.encode():
+                continue
+        break
     write_text(path, text)
     return path
 

@@ -2,7 +2,7 @@
 
 import tomllib
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
@@ -39,6 +39,8 @@ class _KnownFile(msgspec.Struct, forbid_unknown_fields=True):
 class Deviation:
     entry: Entry
     history: History
+    path: Path = field(default=Path(), compare=False)
+    """Of the history."""
 
     @property
     def identity(self) -> Identity:
@@ -84,10 +86,11 @@ def _load_entry(entry: Entry, folder: Path) -> Deviation:
         raise InputError(f"{entry.versions!r} is not a range such as '>=0.11,<0.31'") from None
     if not entry.reason.strip() or not entry.cause:
         raise InputError(f"the {'reason' if entry.cause else 'cause'} is empty")
-    history, _ = load_history(folder / entry.history.replace("\\", "/"))
+    path = folder / entry.history.replace("\\", "/")
+    history, _ = load_history(path)
     if entry.law not in (law.name for law in contracts()[history.contract].laws):
         raise InputError(f"{history.contract}, the contract of its history, has no {entry.law!r}")
-    return Deviation(entry, history)
+    return Deviation(entry, history, path)
 
 
 def add_known(path: Path, findings: Iterable[tuple[Origin, Finding]]) -> int:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import MISSING, fields, is_dataclass
 from typing import Any, NamedTuple
 
@@ -10,6 +10,8 @@ from cachelaw_oracle import Finding, History, Step
 from cachelaw_spec import Violation
 from cachelaw_spec.contract import operation_name
 from cachelaw_spec.universal import Crashed, Hung, Raised
+
+_MAX_PERIOD = 100
 
 
 class Line(NamedTuple):
@@ -70,15 +72,52 @@ def step_lines(number: int, step: Step) -> Iterator[Line]:
 
 def history_lines(history: History) -> Iterator[Line]:
     yield Line(f"  with {show_fields(history.config) or 'the default configuration'}")
-    for number, step in enumerate(history.steps, 1):
-        yield from step_lines(number, step)
+    for number, part in folded(history):
+        if isinstance(part, Step):
+            yield from step_lines(number, part)
+        else:
+            yield Line(f"      {part}", "dim")
+
+
+def folded(history: History) -> Iterator[tuple[int, Step | str]]:
+    """The steps by number, with a sentence in place of those that only go round a cycle again.
+
+    The last step is always shown.
+    """
+    steps, index = history.steps, 0
+    while index < len(steps):
+        period, count = _longest_repetition(steps[:-1], index)
+        if count >= max(period, 3):
+            cycle = f"steps {index - period + 1} to {index}" if period > 1 else f"step {index}"
+            yield index + 1, f"steps {index + 1} to {index + count} repeat {cycle}"
+            index += count
+        else:
+            yield index + 1, steps[index]
+            index += 1
+
+
+def _longest_repetition(steps: Sequence[Step], start: int) -> tuple[int, int]:
+    """A period, and how many steps from here on are each the same as the one a period before."""
+    best = (1, 0)
+    for period in range(1, min(start, _MAX_PERIOD) + 1):
+        end = start
+        while end < len(steps) and steps[end] == steps[end - period]:
+            end += 1
+        if end - start > best[1] and end - start >= period:
+            best = (period, end - start)
+    return best
+
+
+def headline(violation: Violation) -> Line:
+    advisory = violation.law.level == "advisory"
+    text = f"{'ADVICE' if advisory else 'FAIL'} {violation.law.name}: {violation.cause}"
+    return Line(text, "yellow" if advisory else "bold red")
 
 
 def violation_lines(violation: Violation, history: History | None = None) -> Iterator[Line]:
-    advisory = violation.law.level == "advisory"
-    headline = f"{'ADVICE' if advisory else 'FAIL'} {violation.law.name}: {violation.cause}"
-    yield Line(headline, "yellow" if advisory else "bold red")
+    yield headline(violation)
     yield Line(f"  {violation.law.claim}")
+    yield Line(f"  harm: {violation.law.harm}")
     if history:
         yield from history_lines(history)
     yield Line(f"  expected: {violation.expected}")

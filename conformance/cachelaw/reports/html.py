@@ -7,7 +7,15 @@ from typing import NamedTuple
 import jinja2
 
 from cachelaw.formats.files import FORMAT
-from cachelaw.formats.notation import printable, show_fields, show_observation, show_operation
+from cachelaw.formats.notation import (
+    folded,
+    printable,
+    show_fields,
+    show_observation,
+    show_operation,
+)
+from cachelaw.reports.faults import group_faults
+from cachelaw.reports.outcomes import count_fates
 from cachelaw.reports.pictures import Frame, frames_of
 from cachelaw.run.results import Report, count_verdicts
 from cachelaw_oracle import History, Step
@@ -18,6 +26,8 @@ class Row(NamedTuple):
     step: Step
     actor: str
     frame: Frame
+    skipped: str
+    """What the steps just before this one repeat, if they are left out."""
 
 
 class Sheet(NamedTuple):
@@ -52,20 +62,21 @@ def render(report: Report) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    helpers = (show_fields, show_observation, show_operation, count_verdicts)
+    helpers = (show_fields, show_observation, show_operation, count_verdicts, count_fates)
     environment.globals |= {each.__name__: each for each in (*helpers, sheet, timeline, named)}
     environment.filters["thousands"] = "{:,}".format
     template = files(__package__).joinpath("page.html").read_text(encoding="utf-8")
-    return environment.from_string(template).render(report=report, format=FORMAT).lstrip()
+    page = environment.from_string(template)
+    return page.render(report=report, faults=group_faults(report.runs), format=FORMAT).lstrip()
 
 
 def sheet(history: History) -> Sheet:
-    rows = [
-        Row(number, step, getattr(step.operation, "actor", ""), frame)
-        for number, (step, frame) in enumerate(
-            zip(history.steps, frames_of(history), strict=True), 1
-        )
-    ]
+    frames, rows, skipped = frames_of(history), list[Row](), ""
+    for number, part in folded(history):
+        if isinstance(part, Step):
+            actor = getattr(part.operation, "actor", "")
+            rows.append(Row(number, part, actor, frames[number - 1], skipped))
+        skipped = "" if isinstance(part, Step) else f"{skipped} {part}".strip()
     places = sorted({place for row in rows for place in row.frame}, key=lambda p: (len(p), p))
     origins = dict.fromkeys(row.frame[p].origin for row in rows for p in places if p in row.frame)
     actors = sorted({row.actor for row in rows}, key=lambda actor: (not actor, actor))

@@ -4,6 +4,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from cachelaw.formats.files import FORMAT
 from cachelaw.formats.notation import printable, show_fields
+from cachelaw.reports.faults import group_faults
 from cachelaw.reports.outcomes import Outcome, outcome_of
 from cachelaw.run.results import Report, SubjectRun
 
@@ -12,13 +13,17 @@ _TAGS = {"failed": "failure", "error": "error", "expected": "skipped", "skipped"
 
 def render(report: Report) -> str:
     root = Element("testsuites", name="cachelaw")
-    for run in report.runs:
+    faults, ordered = group_faults(report.runs), report.worst_first()
+    for run in {id(run): run for run, _ in ordered}.values():
         loaded = run.loaded
         suite = SubElement(root, "testsuite", name=printable(str(loaded)))
         _add_properties(suite, report, run)
         group = f"{loaded.engine}.{loaded.subject.contract.name}.{loaded.name}"
-        for law in run.laws:
-            _add_case(suite, group, law.name, outcome_of(run, law, report.effort))
+        for law in (law for each, law in ordered if each is run):
+            _add_case(suite, group, law.name, outcome_of(run, law, report.effort, faults))
+    if report.interrupted:
+        suite = SubElement(root, "testsuite", name="cachelaw")
+        _add_case(suite, "cachelaw", "run", Outcome("error", "it was interrupted"))
     for engine, reason in report.unloaded.items():
         suite = SubElement(root, "testsuite", name=printable(engine))
         _add_case(suite, engine, "load", Outcome("error", printable(reason)))

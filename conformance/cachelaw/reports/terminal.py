@@ -1,6 +1,5 @@
 """What the terminal shows of a check. Text from engines and files is never read as markup."""
 
-import os
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -19,38 +18,31 @@ from rich.text import Text
 
 from cachelaw.formats.notation import (
     Line,
-    finding_lines,
     printable,
     show_fields,
     step_lines,
     violation_lines,
 )
-from cachelaw.reports.outcomes import error_lines, known_lines
+from cachelaw.reports.faults import fault_lines, group_faults
+from cachelaw.reports.outcomes import count_fates, error_lines, known_lines
 from cachelaw.run.cover import FileCoverage
-from cachelaw.run.results import Report, SubjectRun, count_verdicts
+from cachelaw.run.results import STANDINGS, Report, SubjectRun, count_verdicts
 from cachelaw.wire.client import LoadedSubject
 from cachelaw_oracle import Step
-from cachelaw_oracle.core.history import Identity
 from cachelaw_spec import Violation
 
 _NUMBERS = ("exercised", "histories", "steps", "statements", "covered")
 _VERDICT_STYLES = {"pass": "green", "fail": "bold red", "error": "bold red"}
 
 
-class _Console(Console):
-    def on_broken_pipe(self) -> None:
-        """The reader has gone, as `head` does. The reports and the exit status are still wanted."""
-        os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
-
-
 def say(text: str = "", style: str = "", *, stderr: bool = False) -> None:
     """Print one line unwrapped, so that a command can be copied, and with no control characters."""
-    _Console(stderr=stderr).print(Text(printable(text), style), soft_wrap=True)
+    Console(stderr=stderr).print(Text(printable(text), style), soft_wrap=True)
 
 
 def show_table(headers: tuple[str, ...], rows: list[tuple[str | Text, ...]]) -> None:
     """The last column wraps. The others are never cut."""
-    table, console = Table(box=None, pad_edge=False), _Console()
+    table, console = Table(box=None, pad_edge=False), Console()
     for header in headers:
         justify: JustifyMethod = "right" if header in _NUMBERS else "left"
         table.add_column(header, justify=justify, no_wrap=header != headers[-1], overflow="fold")
@@ -71,11 +63,11 @@ def show_step(number: int, step: Step) -> None:
 
 
 def show_violation(violation: Violation) -> None:
-    show_lines(list(violation_lines(violation))[:2])
+    show_lines(list(violation_lines(violation))[:3])
 
 
 def show_difference(violation: Violation) -> None:
-    show_lines(list(violation_lines(violation))[2:])
+    show_lines(list(violation_lines(violation))[3:])
 
 
 @contextmanager
@@ -83,7 +75,7 @@ def progress_bars(
     title: str, subjects: Sequence[LoadedSubject], goals: Sequence[int]
 ) -> Iterator["_Bars"]:
     """Bars on a terminal, and one line in a log."""
-    console = _Console(stderr=True)
+    console = Console(stderr=True)
     if not console.is_terminal:
         say(f"checking {title} with {sum(goals):,} histories", stderr=True)
     with Progress(
@@ -137,11 +129,8 @@ def show_runs(runs: Sequence[SubjectRun], seed: int, *, verbose: bool = False) -
             _show_laws(run, seed)
     elif runs:
         _show_subjects(runs, seed)
-    told: set[Identity] = set()
-    for run in runs:
-        _show_news(run, told, named=len(runs) > 1)
-        if run.error:
-            show_lines(error_lines(run), stderr=True)
+    for run in (run for run in runs if run.error):
+        show_lines(error_lines(run), stderr=True)
 
 
 def _show_laws(run: SubjectRun, seed: int) -> None:
@@ -160,9 +149,11 @@ def _show_laws(run: SubjectRun, seed: int) -> None:
     rows: list[tuple[str | Text, ...]] = []
     unsupported = [law for law in run.laws if run.verdict(law) == "unsupported"]
     for law in (law for law in run.laws if law not in unsupported):
-        verdict = Text(run.verdict(law), _VERDICT_STYLES.get(run.verdict(law), "yellow"))
-        rows.append((law.name, law.level, f"{tally.exercised[law.name]:,}", verdict))
-    show_table(("law", "level", "exercised", "verdict"), rows)
+        verdict = Text(run.standing(law), _VERDICT_STYLES.get(run.standing(law), "yellow"))
+        rows.append((law.name, law.harm, law.level, f"{tally.exercised[law.name]:,}", verdict))
+    show_table(("law", "harm", "level", "exercised", "verdict"), rows)
+    for waiver, laws in _waived_laws(run).items():
+        say(f"{laws}: {waiver}", "yellow")
     if unsupported:
         say(f"unsupported: {', '.join(law.name for law in unsupported)}", "dim")
     say()
@@ -173,19 +164,20 @@ def _show_subjects(runs: Sequence[SubjectRun], seed: int) -> None:
     say(f"{', '.join(engines)}: {len(runs)} subjects, seed {seed}", "bold")
     say()
     rows: list[tuple[str | Text, ...]] = []
-    duties: dict[str, list[str]] = {}
+    remarks: dict[str, list[str]] = {}
     for run in runs:
         contract, name = run.loaded.subject.contract.name, run.loaded.name
         laws = Text(count_verdicts([run]))
-        for verdict in ("pass", "fail", "error", "known", "unexercised"):
+        for verdict in {*STANDINGS} - {"unsupported"}:
             laws.highlight_regex(rf"\d+ {verdict}", _VERDICT_STYLES.get(verdict, "yellow"))
         rows.append((contract, name, f"{run.tally.histories:,}", f"{run.tally.steps:,}", laws))
-        for duty in run.duties:
-            duties.setdefault(f"{duty} ({contract}", []).append(name)
+        texts = [f"duty of the caller: {duty}" for duty in run.duties]
+        for text in (*texts, *(f"{names}: {why}" for why, names in _waived_laws(run).items())):
+            remarks.setdefault(f"{text} ({contract}", []).append(name)
     show_table(("contract", "subject", "histories", "steps", "laws"), rows)
     say("--verbose shows each law.", "dim")
     say()
-    notes = [f"duty of the caller: {duty}: {', '.join(names)})" for duty, names in duties.items()]
+    notes = [f"{text}: {', '.join(names)})" for text, names in remarks.items()]
     for run in runs:
         if missed := [law.name for law in run.laws if run.verdict(law) == "unexercised"]:
             notes.append(f"unexercised on {run.loaded.name}: {', '.join(missed)}")
@@ -195,8 +187,28 @@ def _show_subjects(runs: Sequence[SubjectRun], seed: int) -> None:
         say()
 
 
-def _show_news(run: SubjectRun, told: set[Identity], *, named: bool) -> None:
-    """A finding that an earlier subject had too is not told in full again."""
+def _waived_laws(run: SubjectRun) -> dict[str, str]:
+    """For each reason, the names of its laws. A duty has been printed, and is not repeated."""
+    laws: dict[str, list[str]] = {}
+    for law in filter(run.loaded.subject.supports, run.laws):
+        for waiver in run.waivers(law):
+            brief = (
+                waiver._replace(reason="see the duty") if waiver.reason in run.duties else waiver
+            )
+            laws.setdefault(str(brief), []).append(law.name)
+    return {reason: ", ".join(names) for reason, names in laws.items()}
+
+
+def show_findings(report: Report) -> None:
+    """Each new fault once, the worst first, and then what there is to say about each subject."""
+    told = [(x[0].run, [*fault_lines(x)]) for x in group_faults(report.runs) if x[0].is_new]
+    for run, lines in (*told, *((run, _remarks(run)) for run in report.runs)):
+        if lines and len(report.runs) > 1:
+            say(f"{run.loaded}:", "bold")
+        show_lines([*lines, Line("")] if lines else [])
+
+
+def _remarks(run: SubjectRun) -> list[Line]:
     lines = [line for law in run.laws for line in known_lines(run, law)]
     if run.also_broken:
         lines.append(Line(f"left out by --law, and broken: {', '.join(run.also_broken)}", "yellow"))
@@ -207,16 +219,7 @@ def _show_news(run: SubjectRun, told: set[Identity], *, named: bool) -> None:
     if count := run.tally.races.unknown:
         text = f"unknown: the search for a legal order gave up on {count} concurrent histories."
         lines.append(Line(text, "yellow"))
-    lines += [Line("")] if lines else []
-    for finding in (finding for law in run.laws for finding in run.new_findings(law)):
-        story = list(finding_lines(finding, run.replays.get(finding.identity)))
-        if finding.identity in told:
-            story = [Line(f"{story[0].text}, as above", story[0].style), story[-1]]
-        told.add(finding.identity)
-        lines += [*story, Line("")]
-    if lines and named:
-        say(f"{run.loaded}:", "bold")
-    show_lines(lines)
+    return lines
 
 
 def show_coverage(files: Sequence[FileCoverage]) -> None:
@@ -235,6 +238,10 @@ def show_summary(report: Report) -> None:
     if untested := report.untested_safety_laws:
         names = ", ".join(dict.fromkeys(law.name for law in untested))
         say(f"No history put these safety laws to the test: {names}.", "yellow")
+    if report.interrupted:
+        say("Interrupted: this is what was found so far, and it may not be shrunk.", "bold yellow")
+    if report.has_baseline:
+        say(f"findings against the baseline: {count_fates(report.runs)}", "bold")
     if report.runs:
         style = "bold red" if report.exit_status else "bold green"
         say(f"laws: {count_verdicts(report.runs)}", style)

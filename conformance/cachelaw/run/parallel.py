@@ -13,9 +13,10 @@ from pathlib import Path
 
 import msgspec
 
-from cachelaw.errors import InputError
+from cachelaw.errors import InputError, unforeseen
 from cachelaw.run import parcel
 from cachelaw.run.results import SubjectRun
+from cachelaw.run.runner import Interrupted
 from cachelaw.wire.client import LoadedSubject
 from cachelaw.wire.transport import ending
 from cachelaw_oracle import Tally
@@ -26,6 +27,7 @@ Watch = Callable[[int, int, int], None]
 """a subject's index, its histories so far, its findings so far"""
 
 _PROGRESS, _RUN, _BAD_INPUT = b"p", b"r", b"i"
+_UNWINDING_SECONDS = 10.0
 
 
 def usable_cores() -> int:
@@ -40,10 +42,17 @@ def usable_cores() -> int:
 def check_all(
     subjects: Sequence[LoadedSubject], costs: Sequence[int], check: Check, watch: Watch, jobs: int
 ) -> Generator[tuple[int, SubjectRun], None, None]:
-    """Each subject's index and run, as it ends. The dearest start first, so none is left alone."""
+    """Each subject's index and run, as it ends. The dearest start first, so none is left alone.
+
+    After an interrupt, those that were running are yielded as they are, and then it is raised.
+    """
     if min(jobs, len(subjects)) <= 1:
         for index in range(len(subjects)):
-            yield index, _check_here(index, check, watch)
+            try:
+                yield index, _check_here(index, check, watch)
+            except Interrupted as interrupt:
+                yield index, interrupt.run
+                raise
         return
     waiting = sorted(range(len(subjects)), key=lambda index: (costs[index], -index))
     running: dict[Connection, tuple[int, BaseProcess]] = {}
@@ -65,11 +74,22 @@ def check_all(
                     pipe.close()
                     process.join()
                     yield index, run
+    except KeyboardInterrupt:
+        for _, process in running.values():
+            process.terminate()
+        for pipe, (index, process) in running.items():
+            while not (run := _hear(pipe, index, subjects[index], process, watch)):
+                pass
+            if not run.error or run.tally.findings:  # Else it had not begun.
+                yield index, run
+        raise
     finally:
         for pipe, (_, process) in running.items():
             process.terminate()
-            process.join()
             pipe.close()
+            process.join(_UNWINDING_SECONDS)
+            process.kill()
+            process.join()
 
 
 def _check_here(index: int, check: Check, watch: Watch) -> SubjectRun:
@@ -101,14 +121,20 @@ def _work(index: int, loaded: LoadedSubject, check: Check, pipe: Connection) -> 
     for number in (signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda *_: None)
     signal.signal(signal.SIGTERM, _unwind)
-    threading.Thread(target=_end_with_parent, daemon=True).start()
     with suppress(KeyboardInterrupt, BrokenPipeError):
         try:
+            threading.Thread(target=_end_with_parent, daemon=True).start()
             with loaded.transport.branch():
                 run = _check_here(index, check, send_progress)
-            pipe.send_bytes(_RUN + parcel.pack(run))
+        except Interrupted as interrupt:
+            run = interrupt.run
         except InputError as error:
             pipe.send_bytes(_BAD_INPUT + os.fsencode(str(error)))
+            return
+        except Exception as error:
+            run = SubjectRun(loaded, error=unforeseen(error))
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        pipe.send_bytes(_RUN + parcel.pack(run))
 
 
 def _unwind(_number: int, _frame: object) -> None:

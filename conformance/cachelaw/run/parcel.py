@@ -8,10 +8,11 @@ import msgspec
 from cachelaw.formats import codec
 from cachelaw.formats.histories import decode_history, encode_history
 from cachelaw.formats.known import Entry
-from cachelaw.run.results import SubjectRun
+from cachelaw.run.results import Fate, SubjectRun
 from cachelaw.wire.client import recorded_subject
 from cachelaw.wire.messages import SubjectDescription
 from cachelaw_oracle import Finding, Tally
+from cachelaw_oracle.core.history import Identity
 from cachelaw_oracle.search.loop import Races
 from cachelaw_spec import Violation
 
@@ -31,6 +32,7 @@ class _Run(msgspec.Struct):
     counts: tuple[int, int, dict[str, int], int, Races]
     findings: list[_Finding]
     known: list[Entry]
+    baseline: list[tuple[Identity, Fate]]
     error_history: dict[str, Any] | None
     fixed: list[Entry]
     error: str | None
@@ -41,7 +43,9 @@ class _Run(msgspec.Struct):
 def pack(run: SubjectRun) -> bytes:
     loaded, tally, subject = run.loaded, run.tally, run.loaded.subject
     parcel = _Run(
-        SubjectDescription(*loaded.origin, codec.encode(subject.traits), loaded.profile),
+        SubjectDescription(
+            *loaded.origin, codec.encode(subject.traits), loaded.profile, {**loaded.decides}
+        ),
         subject.spawn is not None,
         (tally.histories, tally.steps, dict(tally.exercised), tally.unrepeated, tally.races),
         [
@@ -49,6 +53,7 @@ def pack(run: SubjectRun) -> bytes:
             for each in tally.findings.values()
         ],
         list(run.known.values()),
+        list(run.baseline.items()),
         encode_history(run.error_history, loaded.name) if run.error_history else None,
         **{name: getattr(run, name) for name in _PLAIN},
     )
@@ -65,6 +70,7 @@ def unpack(data: bytes) -> SubjectRun:
             histories, steps, Counter(exercised), {x.identity: x for x in found}, unrepeated, races
         ),
         {(entry.law, entry.cause): entry for entry in parcel.known},
+        baseline=dict(parcel.baseline),
         error_history=decode_history(parcel.error_history) if parcel.error_history else None,
         **{name: getattr(parcel, name) for name in _PLAIN},
     )

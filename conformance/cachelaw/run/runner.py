@@ -4,14 +4,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from cachelaw.errors import EngineError, InputError, ThreadsLostError
+from cachelaw.errors import EngineError, ThreadsLostError
+from cachelaw.formats.baseline import OldFinding
 from cachelaw.formats.known import Deviation
+from cachelaw.run.earlier import try_known, try_old
 from cachelaw.run.results import SubjectRun
 from cachelaw.wire.client import LoadedSubject
 from cachelaw_oracle import Step, Tally, search
-from cachelaw_oracle.concurrency.linearizer import linearize
 from cachelaw_oracle.concurrency.racing import race
-from cachelaw_oracle.core.checker import begin, replay_steps
 from cachelaw_oracle.search.generator import Effort
 from cachelaw_spec.universal import Raised, universal_laws
 
@@ -30,8 +30,15 @@ class Settings:
     seed: int
     effort: Effort
     deviations: Sequence[Deviation] = ()
+    baseline: Sequence[OldFinding] = ()
     laws: frozenset[str] = frozenset()
     """The names of the only laws that count, or none for all."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """Carries what a subject's check had found, which may not have been shrunk."""
+
+    run: SubjectRun
 
 
 def check_subject(
@@ -48,11 +55,11 @@ def check_subject(
         return check_subject(loaded, settings, subjects, show_progress)
     except EngineError as error:
         run.error = run.error or str(error)
-    _set_errors_apart(run)
-    found = run.tally.findings
-    run.also_broken = sorted({law for law, _ in found if not run.counts(law)})
-    run.tally.findings = {key: each for key, each in found.items() if run.counts(key[0])}
-    return run
+    except KeyboardInterrupt as interrupt:
+        interrupted = Interrupted(*interrupt.args)
+        interrupted.run = _tidied(run)
+        raise interrupted from None
+    return _tidied(run)
 
 
 def _search(
@@ -66,10 +73,12 @@ def _search(
         return run.error is not None
 
     loaded.subject.driver.restart()
-    # Only its own history can retire an entry: a search may simply miss it.
     for deviation in settings.deviations:
         if deviation.covers(loaded.origin) and run.counts(deviation.entry.law):
-            (_judge_known if deviation.history.concurrent else _try_known)(run, deviation)
+            try_known(run, deviation)
+    for old in settings.baseline:
+        if old.covers(loaded.origin) and run.counts(old.identity[0]):
+            try_old(run, old)
     subject, given = replace(loaded.subject, driver=_Forgiving(run)), [*run.tally.findings.values()]
     run.tally = search(
         subject, seed, effort, watch=watch, given=given, subjects=subjects, laws=settings.laws
@@ -113,42 +122,15 @@ class _Forgiving:
         return Raised(_ADAPTERS_ERROR, str(error))
 
 
-def _set_errors_apart(run: SubjectRun) -> None:
+def _tidied(run: SubjectRun) -> SubjectRun:
+    """Set the adapter's errors apart from the findings, and those that do not count."""
     for finding in sorted(run.tally.findings.values(), key=lambda f: -len(f.history.steps)):
         *before, last = finding.history.steps
         if isinstance(last.observation, Raised) and last.observation.exception == _ADAPTERS_ERROR:
             del run.tally.findings[finding.identity]
             run.error = last.observation.message
             run.error_history = replace(finding.history, steps=(*before, Step(last.operation)))
-
-
-def _judge_known(run: SubjectRun, deviation: Deviation) -> None:
-    """A race cannot be run again, so its entry stands for as long as its record is wrong."""
-    subject = run.loaded.subject
-    try:
-        ruling = linearize(subject.contract, subject.traits, deviation.history, subject.profile)
-    except ValueError as error:
-        raise InputError(f"{deviation.entry.history}, {error}") from None
-    found = [each for each in ruling.findings if each.identity == deviation.identity]
-    if found or ruling.unknown:
-        run.known[deviation.identity] = deviation.entry
-        run.tally.findings |= {each.identity: each for each in found}
-    else:
-        run.fixed.append(deviation.entry)
-
-
-def _try_known(run: SubjectRun, deviation: Deviation) -> None:
-    subject = run.loaded.subject
-    subject.driver.restart()
-    checker = begin(subject, deviation.history.config)
-    try:
-        *_, last = replay_steps(subject, checker, deviation.history)
-    except ValueError as error:
-        raise InputError(f"{deviation.entry.history}, {error}") from None
-    if finding := checker.findings.get(deviation.identity):
-        run.known[deviation.identity] = deviation.entry
-        run.tally.findings[deviation.identity] = finding
-    elif checker.ended and last.left_out:  # Another fault cut it short, and is the news.
-        run.tally.findings |= checker.findings
-    else:
-        run.fixed.append(deviation.entry)
+    found = run.tally.findings
+    run.also_broken = sorted({law for law, _ in found if not run.counts(law)})
+    run.tally.findings = {key: each for key, each in found.items() if run.counts(key[0])}
+    return run

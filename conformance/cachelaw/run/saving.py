@@ -8,11 +8,22 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
+from cachelaw.engines import adapter_file
 from cachelaw.errors import InputError
 from cachelaw.formats.histories import encode_history, save_finding, save_history
 from cachelaw.run.results import SubjectRun
 from cachelaw.wire.client import DEFAULT_TIMEOUT_SECONDS
 from cachelaw.wire.program import Program
+
+
+def engine_files(engine: str | Program) -> list[Path]:
+    """What an engine is run from, which no output may replace."""
+    if isinstance(engine, str):
+        return [path] if (path := adapter_file(engine)) else []
+    first, *rest = shlex.split(engine.command)
+    words = [shutil.which(first) or first, *rest, *(word.partition("=")[2] for word in rest)]
+    files = [Path(word) for word in words if os.path.isfile(word)]  # noqa: PTH113 - any length
+    return [*files, *filter(None, map(adapter_file, rest))]
 
 
 def replay_arguments(engine: str | Program, timeout_seconds: float) -> list[str]:
@@ -32,7 +43,7 @@ def save_histories(run: SubjectRun, folder: Path, arguments: Sequence[str]) -> N
 
     loaded = run.loaded
     for identity, finding in run.tally.findings.items():
-        if identity not in run.known:
+        if run.is_new(identity):
             run.replays[identity] = command(partial(save_finding, folder, finding, loaded.origin))
     if run.error_history:
         data = encode_history(run.error_history, loaded.name)

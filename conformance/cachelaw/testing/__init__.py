@@ -14,9 +14,12 @@ import pytest
 from cachelaw.adapters.adapter import Adapter
 from cachelaw.errors import CachelawError, EngineError
 from cachelaw.formats.known import load_known
+from cachelaw.reports.faults import group_faults
 from cachelaw.reports.outcomes import outcome_of
+from cachelaw.run.results import severity
 from cachelaw.run.runner import Settings, check_subject, peers
-from cachelaw.run.saving import replay_arguments
+from cachelaw.run.saving import engine_files, replay_arguments
+from cachelaw.testing.merging import guard_inputs
 from cachelaw.testing.searches import Search
 from cachelaw.wire.client import DEFAULT_TIMEOUT_SECONDS, Engine, connect
 from cachelaw.wire.program import Program
@@ -99,7 +102,11 @@ def _located(declared: _Declaration, folder: Path) -> _Declaration:
 
 def _cases(declared: _Declaration, metafunc: pytest.Metafunc) -> Iterator[Any]:
     config, engine, seconds = metafunc.config, declared.engine, declared.timeout_seconds
+    files = [] if isinstance(engine, tuple) else engine_files(engine)
+    known = filter(None, [declared.known])
+    guard_inputs(config, {"the adapter": files, "the known deviations": known})
     deviations = load_known(declared.known) if declared.known else []
+    guard_inputs(config, {"a known history": [each.path for each in deviations]})
     resources = ExitStack()
     config.add_cleanup(resources.close)
     subjects = resources.enter_context(
@@ -121,7 +128,7 @@ def _cases(declared: _Declaration, metafunc: pytest.Metafunc) -> Iterator[Any]:
             words = [loaded.name] * (count > 1) + [f"seed{seed}"] * (len(seeds) > 1)
             grouped = config.pluginmanager.has_plugin("xdist") or hasattr(config, "workerinput")
             marks = [pytest.mark.xdist_group(search.name)] if grouped else []
-            for law in loaded.subject.contract.laws:
+            for law in sorted(loaded.subject.contract.laws, key=severity):
                 case = partial(_conclude, search, law)
                 yield pytest.param(case, id="-".join([law.name, *words]), marks=marks)
 
@@ -130,7 +137,7 @@ def _conclude(search: Search, law: Law, request: pytest.FixtureRequest) -> None:
     run = search.run(request)
     if isinstance(run, str):
         pytest.fail(run, pytrace=False)
-    outcome = outcome_of(run, law, search.effort)
+    outcome = outcome_of(run, law, search.effort, group_faults([run]))
     if outcome.kind in ("failed", "error"):
         pytest.fail(f"{outcome.details}\n({run.loaded}, seed {search.seed})", pytrace=False)
     if outcome.kind == "expected":

@@ -1,7 +1,7 @@
 """The suite's end of the wire: an engine's subjects, each with a driver for the oracle."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from cachelaw.adapters.adapter import Adapter
+from cachelaw.adapters.adapter import Adapter, check_decides
 from cachelaw.engines import load_adapters
 from cachelaw.errors import EngineError, ThreadsLostError
 from cachelaw.formats import codec
@@ -40,6 +40,7 @@ class LoadedSubject:
     profile: str | None
     subject: Subject
     transport: Transport = field(default_factory=lambda: InProcess(()), compare=False)
+    decides: Mapping[str, str] = field(default_factory=dict, compare=False)
 
     @property
     def title(self) -> str:
@@ -165,11 +166,15 @@ def _subject(described: messages.SubjectDescription, link: _Link, spawns: bool) 
         traits: Any = codec.decode(described.traits, contract.traits)
     except ValueError as error:
         raise EngineError(f"the traits of {name!r} are wrong: {error}") from None
+    try:
+        check_decides(contract, decides := described.decides or {})
+    except ValueError as error:
+        raise EngineError(f"in the subject {name!r}, {error}") from None
     profile = contract.profiles[claimed] if claimed else None
     spawn = partial(_WireProcess, link, contract, name) if spawns else None
     subject = Subject(contract, traits, profile, _WireDriver(link, contract, name), spawn)
     return LoadedSubject(
-        described.engine, described.version, name, claimed, subject, link.transport
+        described.engine, described.version, name, claimed, subject, link.transport, decides
     )
 
 

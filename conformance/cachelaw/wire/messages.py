@@ -76,6 +76,8 @@ class SubjectDescription(msgspec.Struct, forbid_unknown_fields=True):
     """The contract's `Traits`. Those left out are at their defaults."""
     profile: str | None = None
     """The profile whose exact choices the cache claims to make."""
+    decides: dict[str, str] | msgspec.UnsetType = msgspec.UNSET
+    """By a law's name, a choice under it that the adapter makes in the engine's place."""
 
 
 class Described(_Reply):

@@ -116,6 +116,7 @@ def _describe(adapter: Adapter) -> messages.SubjectDescription:
         subject=adapter.subject,
         traits=codec.encode(adapter.traits),
         profile=adapter.profile,
+        decides=dict(adapter.decides) or msgspec.UNSET,
     )
 
 

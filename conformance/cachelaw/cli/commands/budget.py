@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from cachelaw.errors import InputError
-from cachelaw.formats.files import FORMAT, write_text
+from cachelaw.formats.files import FORMAT, check_writable, write_text
 from cachelaw.reports import terminal
 from cachelaw_impl.budget import Allowance, Budget, SchedulerLimits
 
@@ -72,6 +72,7 @@ def budget(
     except ValueError as error:
         raise InputError(str(error)) from None
     if json_path:
+        check_writable(json_path)
         write_text(json_path, json.dumps(_to_json(result), indent=1) + "\n")
     _show(result)
 

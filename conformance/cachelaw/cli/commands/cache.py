@@ -32,6 +32,8 @@ def cache() -> None:
 @click.option("--json", "json_file", type=click.Path(path_type=Path), help="Also write JSON here.")
 def stats(directory: Path, json_file: Path | None) -> None:
     """Show how full the cache in DIRECTORY is, and who holds its snapshots and write lock."""
+    its_files = [path for path in directory.glob("*") if path.suffix != ".json"]
+    files.check_outputs({"--json": json_file}, {"the cache's file": its_files})
     stopped = _name_the_stopped(directory)
     with _opened(directory) as opened:
         statistics, settings = opened.statistics(), opened.settings

@@ -2,28 +2,26 @@
 
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import closing
 from pathlib import Path
 from typing import get_args
 
 import click
 
 from cachelaw.cli import options
-from cachelaw.errors import EngineError, InputError
-from cachelaw.formats.files import check_writable
-from cachelaw.formats.known import add_known, load_known
+from cachelaw.cli.checking import Checking
+from cachelaw.errors import InputError
+from cachelaw.formats.baseline import load_baseline
+from cachelaw.formats.files import check_outputs
+from cachelaw.formats.known import Deviation, add_known, load_known
 from cachelaw.reports import terminal, write_reports
-from cachelaw.run import parallel
 from cachelaw.run.cover import read_coverage
-from cachelaw.run.results import Report, SubjectRun
-from cachelaw.run.runner import Settings, check_subject, peers
-from cachelaw.run.saving import replay_arguments, save_histories
-from cachelaw.wire.client import LoadedSubject, connect
+from cachelaw.run.parallel import usable_cores
+from cachelaw.run.results import Report
+from cachelaw.run.runner import Settings
+from cachelaw.run.saving import engine_files
 from cachelaw.wire.meter import Cover
 from cachelaw.wire.program import Program
-from cachelaw_oracle import Tally
-from cachelaw_oracle.search.generator import Effort, generator_for
+from cachelaw_oracle.search.generator import Effort
 from cachelaw_spec import contracts
 
 FILE = click.Path(path_type=Path)
@@ -62,6 +60,12 @@ FILE = click.Path(path_type=Path)
 @click.option("--known", type=FILE, metavar="FILE", help="Accept the deviations in this TOML file.")
 @click.option("--write-known", type=FILE, metavar="FILE", help="Add the findings to such a file.")
 @click.option(
+    "--baseline",
+    type=FILE,
+    metavar="REPORT",
+    help="Fail only on findings that this earlier JSON report, of any version, does not have.",
+)
+@click.option(
     "--cover",
     "packages",
     multiple=True,
@@ -93,6 +97,7 @@ def check(
     verbose: bool,
     known: Path | None,
     write_known: Path | None,
+    baseline: Path | None,
     packages: tuple[str, ...],
     json_path: Path | None,
     junit: Path | None,
@@ -108,59 +113,72 @@ def check(
     """
     engines = options.engines(names, programs, in_process)
     outputs = {"json": json_path, "junit": junit, "html": html}
-    _check_outputs([path for path in outputs.values() if path], known, write_known)
-    deviations = load_known(known) if known else []
-    jobs = 1 if in_process else jobs or parallel.usable_cores()
-    settings = Settings(seed, effort, deviations, _law_names(laws, wanted))
-    loadable = sorted({name.partition(".")[0] for name in settings.laws}) or wanted
-    cover = _cover(packages, programs)
+    deviations = _check_files(outputs, engines, known, write_known, baseline)
+    old = load_baseline(baseline) if baseline else []
+    settings = Settings(seed, effort, deviations, old, _law_names(laws, wanted))
+    report = Report(seed, effort, has_baseline=bool(baseline))
+    checking = Checking(
+        report=report,
+        engines=engines,
+        settings=settings,
+        contracts=tuple(sorted({name.partition(".")[0] for name in settings.laws})) or wanted,
+        subjects=subjects,
+        cover=_cover(packages, programs),
+        jobs=1 if in_process else jobs or usable_cores(),
+        in_process=in_process,
+        timeout_seconds=timeout_seconds,
+        save=save,
+        verbose=verbose,
+    )
+    interrupt = None
+    try:
+        checking.run()
+    except KeyboardInterrupt as error:
+        if not report.runs:  # An earlier report is worth more than an empty one.
+            raise
+        interrupt, report.interrupted = error, True
 
-    report, offered = Report(seed, effort), list[str]()
-    for engine in engines:
-        runs: dict[int, SubjectRun] = {}
-        try:
-            with connect(
-                engine,
-                loadable,
-                in_process=in_process,
-                timeout_seconds=timeout_seconds,
-                cover=cover,
-            ) as loaded:
-                offered += [each.name for each in loaded]
-                if len(engines) == 1:
-                    _refuse_absent(subjects, offered, cover)
-                for index, run in _check_engine(loaded, subjects, settings, jobs):
-                    save_histories(run, save, replay_arguments(engine, timeout_seconds))
-                    runs[index] = run
-        except EngineError as error:
-            report.unloaded[str(engine)] = str(error)
-            terminal.say(f"error: cannot load {engine}: {error}", "red", stderr=True)
-        finally:  # An interrupted check still shows the subjects that it finished.
-            finished = [runs[index] for index in sorted(runs)]
-            report.runs += finished
-            terminal.show_runs(finished, seed, verbose=verbose)
-    if not (subjects and offered):
-        needed = wanted if report.runs and not laws else () if report.runs else tuple(loadable)
-        _note_missing_contracts(report, list(map(str, engines)), needed)
-    if unused := sum(
-        not any(each.covers(run.loaded.origin) for run in report.runs) for each in deviations
-    ):
+    terminal.show_findings(report)
+    origins = [run.loaded.origin for run in report.runs]
+    if unused := sum(not any(map(each.covers, origins)) for each in deviations):
         terminal.say(f"{known}: {unused} of its entries are for other subjects or versions.")
-
-    if cover:
-        report.coverage = read_coverage(cover)
+    if unused := sum(not any(map(each.covers, origins)) for each in old):
+        terminal.say(f"{baseline}: {unused} of its findings are for other engines or subjects.")
+    if checking.cover:
+        report.coverage = read_coverage(checking.cover)
         terminal.show_coverage(report.coverage)
     terminal.show_summary(report)
     write_reports(report, outputs)
+    if interrupt:
+        raise interrupt
     if write_known:
-        found = [
-            (run.loaded.origin, each) for run in report.runs for each in run.tally.findings.values()
-        ]
+        found = [(run.loaded.origin, x) for run in report.runs for x in run.tally.findings.values()]
         added = add_known(write_known, [pair for pair in found if pair[1].repeats])
         terminal.say(f"{write_known}: {added} added. Give each new entry its reason and link.")
     if not report.unloaded:
-        _refuse_absent(subjects, offered, cover)
+        checking.refuse_absent_names()
     sys.exit(report.exit_status)
+
+
+def _check_files(
+    reports: dict[str, Path | None],
+    engines: list[str | Program],
+    known: Path | None,
+    write_known: Path | None,
+    baseline: Path | None,
+) -> list[Deviation]:
+    """Refuse before a long run what would go wrong after it. Returns the known deviations."""
+    outputs = {f"--{name}": path for name, path in reports.items()}
+    inputs = {
+        "the adapter": [path for engine in engines for path in engine_files(engine)],
+        "the baseline": [*filter(None, [baseline])],
+    }
+    check_outputs({"--write-known": write_known}, inputs)
+    check_outputs(outputs, inputs | {"the known deviations": filter(None, (known, write_known))})
+    deviations = load_known(known) if known else []
+    extended = load_known(write_known) if write_known and write_known.exists() else []
+    check_outputs(outputs, {"a known history": [x.path for x in (*deviations, *extended)]})
+    return deviations
 
 
 def _law_names(laws: tuple[str, ...], wanted: tuple[str, ...]) -> frozenset[str]:
@@ -180,61 +198,3 @@ def _cover(packages: tuple[str, ...], programs: tuple[Program, ...]) -> Cover | 
         raise InputError("--cover is for Python adapters, and cannot measure --exec's program")
     folder = tempfile.TemporaryDirectory(prefix="cachelaw-", ignore_cleanup_errors=True)
     return Cover(packages, click.get_current_context().with_resource(folder))
-
-
-def _refuse_absent(subjects: tuple[str, ...], offered: list[str], cover: Cover | None) -> None:
-    if offered and (absent := [name for name in subjects if name not in offered]):
-        there_are = ", ".join(dict.fromkeys(offered))
-        raise InputError(f"there is no subject {absent[0]!r}; there are {there_are}")
-    if cover and (absent := [name for name in cover.packages if name not in cover.places()]):
-        raise InputError(f"--cover: the engine can import no Python source named {absent[0]!r}")
-
-
-def _check_outputs(reports: list[Path], known: Path | None, write_known: Path | None) -> None:
-    """Refuse before a long run what would go wrong after it."""
-    for path in filter(None, (*reports, write_known)):
-        check_writable(path)
-    for index, path in enumerate(reports):
-        if path.resolve() in [each.resolve() for each in (known, write_known) if each]:
-            raise InputError(f"the report would overwrite the known deviations in {path}")
-        if path.resolve() in [each.resolve() for each in reports[:index]]:
-            raise InputError(f"two reports would be written to {path}")
-    if write_known and write_known.exists():
-        load_known(write_known)
-
-
-def _check_engine(
-    offered: list[LoadedSubject], names: tuple[str, ...], settings: Settings, jobs: int
-) -> Iterator[tuple[int, SubjectRun]]:
-    """A subject that is picked by name gets the same histories as it does among all."""
-    subjects = [each for each in offered if not names or each.name in names]
-    if not subjects:
-        return
-    goals, costs = [], []
-    for loaded in subjects:
-        generator = generator_for(loaded.subject.contract)
-        goals.append(generator.histories(settings.effort, peers(loaded, offered)))
-        costs.append(goals[-1] * generator.moves_per_history)
-
-    def check_one(index: int, watch: Callable[[Tally], None]) -> SubjectRun:
-        return check_subject(subjects[index], settings, peers(subjects[index], offered), watch)
-
-    first, count = subjects[0], len(subjects)
-    title = str(first) if count == 1 else f"{count} subjects of {first.title}"
-    with (
-        terminal.progress_bars(title, subjects, goals) as bars,
-        closing(parallel.check_all(subjects, costs, check_one, bars.update, jobs)) as finished,
-    ):
-        for index, run in finished:
-            bars.finish(index)
-            yield index, run
-
-
-def _note_missing_contracts(report: Report, engines: list[str], wanted: tuple[str, ...]) -> None:
-    checked = {run.loaded.subject.contract.name for run in report.runs}
-    missed = " or ".join(sorted(set(wanted) - checked)) or ("" if checked else "any contract")
-    if missed and not report.unloaded:
-        report.unloaded |= dict.fromkeys(engines, f"no adapter for {missed}")
-        terminal.say(
-            f"error: no adapter for {missed} in {' or '.join(engines)}", "red", stderr=True
-        )

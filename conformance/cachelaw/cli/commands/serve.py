@@ -7,6 +7,7 @@ from contextlib import closing
 import click
 
 from cachelaw.engines import load_adapters
+from cachelaw.errors import InputError
 from cachelaw.wire.server import Server
 
 
@@ -18,7 +19,12 @@ def serve(engine: str) -> None:
     It shows what a right reply looks like, and lets `check --exec` reach a Python engine in
     another environment or container.
     """
-    with os.fdopen(os.dup(1), "wb") as replies:
-        os.dup2(2, 1)  # What the engine prints must not pass for a reply.
-        with closing(Server(load_adapters(engine))) as server:
-            server.serve(sys.stdin.buffer, replies)
+    try:
+        with os.fdopen(os.dup(1), "wb") as replies:
+            os.dup2(2, 1)  # What the engine prints must not pass for a reply.
+            with closing(Server(load_adapters(engine))) as server:
+                server.serve(sys.stdin.buffer, replies)
+    except BrokenPipeError:
+        return  # Nobody waits for a reply any more.
+    except OSError as error:
+        raise InputError(f"cannot use standard input and output: {error.strerror}") from None
