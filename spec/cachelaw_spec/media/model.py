@@ -77,6 +77,7 @@ OMITTED_PAYLOAD_RESOLVES = Law(
     "A receiver has every payload that the sender left out.",
     premise="a request without one of its payloads runs, resumes or misses",
     needs="never_misses",
+    harm="crash",
 )
 
 
@@ -94,6 +95,7 @@ PAYLOAD_IS_MEANT = Law(
     "Every receiver yields, for each item of a request, a whole payload of that item, processed "
     "between the same resets as the request was sent.",
     premise="a request runs or resumes",
+    harm="wrong-data",
 )
 
 

@@ -14,6 +14,7 @@ NOTES_ARE_MEANT = Law(
     "A sender yields, for each item, that item's notes from since the last reset.",
     premise="a request has an item that is not processed again",
     needs="notes",
+    harm="wrong-data",
 )
 
 

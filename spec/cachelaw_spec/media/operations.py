@@ -89,14 +89,19 @@ class Traits:
         False,
         "A miss is an error that the caller can retry.",
         duty="Send a request again when it is answered with a miss.",
+        waives=("media.omitted-payload-resolves",),
     )
     rejects: bool = trait(
-        True, "It has `reject`.", duty="Deliver every request that a sender has prepared."
+        True,
+        "It has `reject`.",
+        duty="Deliver every request that a sender has prepared.",
+        waives=("media.omitted-payload-resolves", "media.rejection-is-harmless"),
     )
     modalities: bool = trait(
         True,
         "One request may have items of several modalities.",
         duty="Put items of one modality only in each request.",
+        waives=("media.omitted-payload-resolves", "media.orderly-request-resolves"),
     )
 
     def __post_init__(self) -> None:

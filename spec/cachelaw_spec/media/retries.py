@@ -17,6 +17,7 @@ ORDERLY_REQUEST_RESOLVES = Law(
     "and none is rejected.",
     premise="in such a history, a request without one of its payloads runs, resumes or misses",
     needs="retries",
+    harm="waste",
 )
 REJECTION_IS_HARMLESS = Law(
     "media.rejection-is-harmless",
@@ -24,6 +25,7 @@ REJECTION_IS_HARMLESS = Law(
     "A rejected request does not make a later one miss.",
     premise="a request lacks a payload in a history that is orderly but for a rejection",
     needs="retries",
+    harm="waste",
 )
 
 
@@ -60,6 +62,7 @@ RETRY_SUCCEEDS = Law(
     "capacity.",
     premise="such a request runs or misses",
     needs="retries",
+    harm="stall",
 )
 
 

@@ -54,6 +54,7 @@ MEMORY_IS_BOUNDED = Law(
     "safety",
     "The true sizes of the stored payloads never sum to more than the capacity.",
     premise="more has been sent since the last reset than the capacity holds",
+    harm="leak",
 )
 
 
@@ -70,6 +71,7 @@ IDLE_CACHE_ADMITS = Law(
     "progress",
     "With no other request in flight, a request's one item is stored, if it is not too large.",
     premise="such a request runs",
+    harm="leak",
 )
 
 
@@ -94,6 +96,7 @@ REPEAT_IS_REUSED = Law(
     "An item that has run is neither processed nor carried again, if an idle cache has just "
     "admitted it or nothing can have displaced it.",
     premise="a request that fits the capacity has such an item",
+    harm="waste",
 )
 
 

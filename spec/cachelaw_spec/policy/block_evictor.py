@@ -37,6 +37,7 @@ OLDEST_FIRST_IF_ORDERED = Law(
     "one that covers the most tokens.",
     premise="a choice among keys that arrived in order of time",
     needs="by_time",
+    harm="waste",
 )
 OLDEST_FIRST_IN_ANY_ORDER = Law(
     "policy.oldest-first-in-any-order",
@@ -44,6 +45,7 @@ OLDEST_FIRST_IN_ANY_ORDER = Law(
     "A block evictor chooses in that way even if its keys did not arrive in order of access time.",
     premise="a choice among keys that arrived out of order",
     needs="by_time_in_any_order",
+    harm="waste",
 )
 
 

@@ -14,6 +14,7 @@ SIZES_ARE_EXACT = Law(
     "A key is charged its size when it is stored, and refunded exactly that when it goes.",
     premise="a key comes or goes in a cache that reports its space",
     needs="sizes",
+    harm="leak",
 )
 
 
@@ -31,6 +32,7 @@ VALUE_IS_CURRENT = Law(
     "A hit or an eviction yields the value that the key was last stored with.",
     premise="a value is reported",
     needs="values",
+    harm="wrong-data",
 )
 
 
@@ -52,6 +54,7 @@ ABSENT_KEY_CHANGES_NOTHING = Law(
     "Removing, pinning or unpinning a key that is absent changes nothing.",
     premise="such an operation",
     needs="names_keys",
+    harm="waste",
 )
 
 

@@ -14,6 +14,7 @@ PINNED_KEY_STAYS = Law(
     "A pinned key is never evicted.",
     premise="a victim is wanted while a key is pinned",
     needs="pins",
+    harm="crash",
 )
 YOUNG_KEY_STAYS = Law(
     "policy.young-key-stays",
@@ -21,6 +22,7 @@ YOUNG_KEY_STAYS = Law(
     "A key is not evicted within the minimum age of its last access.",
     premise="a victim is wanted while a key is young",
     needs="min_age",
+    harm="crash",
 )
 
 
@@ -39,6 +41,7 @@ NO_NEEDLESS_EVICTION = Law(
     "A key goes only when it is removed, to make room for one that fits, or as the one eviction "
     "asked for.",
     premise="an operation on a cache that is not empty",
+    harm="waste",
 )
 EVICTION_SUCCEEDS = Law(
     "policy.eviction-succeeds",
@@ -46,6 +49,7 @@ EVICTION_SUCCEEDS = Law(
     "A cache that holds a key that is neither pinned nor young can evict one.",
     premise="an eviction from such a cache",
     needs="evicts_on_demand",
+    harm="stall",
 )
 
 

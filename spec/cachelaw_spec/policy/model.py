@@ -83,6 +83,7 @@ CAPACITY_HOLDS = Law(
     "safety",
     "The sizes of the keys in the cache never sum to more than its capacity.",
     premise="a new key is larger than the free space",
+    harm="leak",
 )
 
 
@@ -99,6 +100,7 @@ HIT_MEANS_RESIDENT = Law(
     "safety",
     "An operation reports a hit exactly when its key was in the cache.",
     premise="an operation on a key",
+    harm="wrong-data",
 )
 
 
@@ -115,12 +117,14 @@ GONE_STAYS_GONE = Law(
     "safety",
     "A key that was removed, evicted or never stored is absent until it is accessed.",
     premise="an operation on a cache that is not empty",
+    harm="wrong-data",
 )
 ACCESSED_KEY_IS_KEPT = Law(
     "policy.accessed-key-is-kept",
     "progress",
     "A key that fits beside the pinned and young keys is in the cache right after it is accessed.",
     premise="an access to such a key",
+    harm="waste",
 )
 
 
