@@ -188,6 +188,73 @@ class RemembersThePinOfAnAbsentKey(DictLru):
         return self.outcome(op.key in self.items)
 
 
+class FullLru(DictLru):
+    """Right, with the operations that store no key, and with counts."""
+
+    traits = Traits(
+        pins=True, values=True, touches=True, peeks=True, overwrites=True, clears=True, counts=True
+    )
+
+    def access(self, op):
+        outcome = super().access(op)
+        return replace(outcome, lookups=1, hits=int(outcome.hit))
+
+    def touch(self, op):
+        if op.key in self.items:
+            self.items[op.key] = self.items.pop(op.key)
+        return self.outcome(op.key in self.items)
+
+    def peek(self, op):
+        return self.outcome(op.key in self.items, self.items.get(op.key))
+
+    def overwrite(self, op):
+        if op.key in self.items:
+            self.items[op.key] = replace(self.items.pop(op.key), value=op.value)
+        return self.outcome(op.key in self.items)
+
+    def clear(self, op):
+        self.items, self.pinned, self.used = {}, set(), 0
+        return self.outcome(False)
+
+    def outcome(self, hit, item=None):
+        return replace(super().outcome(hit, item), lookups=0, hits=0)
+
+
+class QueuesATouchedKeyThatIsAbsent(FullLru):
+    """As in vLLM 0.23.0, where such a key is the victim ever after, and nothing goes."""
+
+    ghost = None
+
+    def touch(self, op):
+        self.ghost = self.ghost if self.items else op.key
+        return super().touch(op)
+
+    def evict(self, op):
+        return self.outcome(False) if self.ghost not in (None, *self.items) else super().evict(op)
+
+
+class TakesAPeekForAUse(FullLru):
+    def peek(self, op):
+        self.touch(op)
+        return super().peek(op)
+
+
+class KeepsTheValueThatIsOverwritten(FullLru):
+    def overwrite(self, op):
+        return self.touch(op)
+
+
+class ClearsAllButThePinned(FullLru):
+    def clear(self, op):
+        self.evict_down_to(0)
+        return self.outcome(False)
+
+
+class CountsAPeek(FullLru):
+    def peek(self, op):
+        return replace(super().peek(op), lookups=1)
+
+
 class ScanEvictor(DictLru):
     """Right, in any order."""
 
@@ -215,6 +282,11 @@ class TrustsTheOrderOfArrival(ScanEvictor):
 
 
 WRONG = {
+    QueuesATouchedKeyThatIsAbsent: ("policy.eviction-succeeds", None),
+    TakesAPeekForAUse: ("policy.follows-profile", None),
+    KeepsTheValueThatIsOverwritten: ("policy.value-is-current", None),
+    ClearsAllButThePinned: ("policy.gone-stays-gone", "after clear"),
+    CountsAPeek: ("policy.counts-are-exact", "after peek"),
     RemovesTheOldestForAnAbsentKey: ("policy.absent-key-changes-nothing", "after remove"),
     EvictsAPinnedKeyAsALastResort: ("policy.pinned-key-stays", None),
     AgesOneTickEarly: ("policy.young-key-stays", None),

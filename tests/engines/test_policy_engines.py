@@ -9,9 +9,9 @@ from support import ROOT, check, program
 pytestmark = pytest.mark.engine
 
 
-def findings(engine, release, folder):
+def findings(engine, release, folder, *flags):
     """For each subject, the laws and causes found."""
-    flags = ("--contract", "policy", "--effort", "standard")
+    flags = ("--contract", "policy", "--effort", "standard", *flags)
     done = check(engine, *flags, cwd=folder, program=program(engine, release))
     found = {subject["subject"]: set() for subject in done.report["subjects"]}
     for result in done.report["results"]:
@@ -49,8 +49,17 @@ def test_both_faults_of_the_heap_are_found(tmp_path):
     }
 
 
+def test_the_touch_of_an_absent_key_is_found_until_it_is_fixed(tmp_path):
+    flags = "--subject=lru-cache-sized", "--effort=quick", "--timeout=1"
+    assert findings("vllm", "0.23.0", tmp_path, *flags)["lru-cache-sized"] >= {
+        ("policy.calls-end", "access hung"),
+        ("policy.eviction-succeeds", "nothing evicted"),
+    }
+    assert findings("vllm", "0.24.0", tmp_path, *flags) == {"lru-cache-sized": set()}
+
+
 def test_the_refusal_of_the_offloading_arc_is_found(tmp_path):
-    found = findings("vllm", "0.19.0", tmp_path)
+    found = findings("vllm", "0.19.0", tmp_path, "--subject=offload-arc", "--subject=offload-lru")
     assert found.pop("offload-arc") == {("policy.accessed-key-is-kept", "not kept")}
     assert not any(found.values())
 

@@ -11,6 +11,7 @@ from caches.policy_helpers import OURS
 from caches.wrong_policy import (
     WRONG,
     DictLru,
+    FullLru,
     IsReallyFifo,
     ListLru,
     ScanEvictor,
@@ -34,6 +35,7 @@ def test_every_law_has_a_wrong_policy():
 RIGHT = {
     "list": adapter_for(ListLru),
     "dict": adapter_for(DictLru),
+    "with every operation": adapter_for(FullLru),
     "fifo without a profile": adapter_for(IsReallyFifo, profile=None),
     "scan": adapter_for(ScanEvictor),
     "front of the queue, with its precondition": replace(

@@ -1,4 +1,4 @@
-"""Beside its keys a cache keeps their values, a count of its space, and an order.
+"""Beside its keys a cache keeps their values, counts of its space and its hits, and an order.
 
 These are separate structures in most caches, and an operation that updates only some of them does
 harm later: an old value returns, room is lost, or eviction meets a key that is not there.
@@ -6,7 +6,7 @@ harm later: an old value returns, room is lost, or eviction meets a key that is 
 
 from cachelaw_spec.contract import Evidence, Law, Violation
 from cachelaw_spec.policy.model import Contents, cause_of
-from cachelaw_spec.policy.operations import Evict, Operation
+from cachelaw_spec.policy.operations import Access, Clear, Evict, Operation, Outcome
 
 SIZES_ARE_EXACT = Law(
     "policy.sizes-are-exact",
@@ -40,7 +40,7 @@ def check_value(
     before: Contents, operation: Operation, victims: frozenset[str], value: int | None
 ) -> Evidence:
     """The value is that of the key that was hit, or of an eviction's one victim."""
-    keys = victims if isinstance(operation, Evict) else {operation.key} & before.resident
+    keys = victims if isinstance(operation, Evict | Clear) else {operation.key} & before.resident
     if value is not None and len(keys) == 1:
         yield VALUE_IS_CURRENT
         if value != (stored := before.items[min(keys)].value):
@@ -51,7 +51,7 @@ def check_value(
 ABSENT_KEY_CHANGES_NOTHING = Law(
     "policy.absent-key-changes-nothing",
     "safety",
-    "Removing, pinning or unpinning a key that is absent changes nothing.",
+    "An operation other than an access changes nothing if its key is absent.",
     premise="such an operation",
     needs="names_keys",
     harm="waste",
@@ -63,3 +63,26 @@ def check_unchanged(before: Contents, operation: Operation, after: Contents) -> 
     if after.resident != before.resident:
         texts = f"{sorted(before.resident)}", f"{sorted(after.resident)}"
         yield Violation(ABSENT_KEY_CHANGES_NOTHING, cause_of(operation), *texts)
+
+
+COUNTS_ARE_EXACT = Law(
+    "policy.counts-are-exact",
+    "advisory",
+    "An access counts as one lookup, and as one hit if it is one. Nothing else is counted.",
+    premise="a cache reports its counts",
+    needs="counts",
+    harm="waste",
+)
+
+
+def check_counts(before: Contents, operation: Operation, outcome: Outcome) -> Evidence:
+    if outcome.lookups is not None and outcome.hits is not None:
+        yield COUNTS_ARE_EXACT
+        keys = {operation.key} if isinstance(operation, Access) else set()
+        expected, counted = (
+            (len(keys), len(keys & before.resident)),
+            (outcome.lookups, outcome.hits),
+        )
+        if counted != expected:
+            texts = [f"{lookups} lookups, {hits} hits" for lookups, hits in (expected, counted)]
+            yield Violation(COUNTS_ARE_EXACT, cause_of(operation), texts[0], texts[1])

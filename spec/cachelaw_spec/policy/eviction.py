@@ -6,7 +6,7 @@ another process may be about to read. Any other key may go, but only when room i
 
 from cachelaw_spec.contract import Evidence, Law, Violation
 from cachelaw_spec.policy.model import Contents, cause_of
-from cachelaw_spec.policy.operations import Evict, Operation
+from cachelaw_spec.policy.operations import Access, Evict, Operation
 
 PINNED_KEY_STAYS = Law(
     "policy.pinned-key-stays",
@@ -73,6 +73,6 @@ def _are_needed(
     """In some order of the victims, there was no room until the last had gone."""
     if isinstance(operation, Evict):
         return len(victims) == 1
-    stored = before.needs_room(operation) and operation.key in after.items
+    stored = isinstance(operation, Access) and operation.key in after.resident - before.resident
     largest = max(before.items[key].size for key in victims)
-    return stored and after.used + largest > after.config.capacity
+    return stored and before.needs_room(operation) and after.used + largest > after.config.capacity

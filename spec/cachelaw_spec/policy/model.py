@@ -13,7 +13,8 @@ from typing import NamedTuple
 
 from cachelaw_spec.contract import Evidence, Law, Violation, operation_name
 from cachelaw_spec.frozen import FrozenMap
-from cachelaw_spec.policy.operations import Access, Config, Evict, Operation, Pin, Remove, Unpin
+from cachelaw_spec.policy import operations as op
+from cachelaw_spec.policy.operations import Access, Config, Operation
 
 
 class Item(NamedTuple):
@@ -58,6 +59,12 @@ class Contents:
         """Whether evicting all that may be evicted would make room."""
         return size + sum(self.items[key].size for key in self.protected) <= self.config.capacity
 
+    def staying(self, operation: Operation) -> frozenset[str]:
+        """The keys that the caller does not ask to be dropped."""
+        if isinstance(operation, op.Remove):
+            return self.resident - {operation.key}
+        return frozenset() if isinstance(operation, op.Clear) else self.resident
+
     def at(self, operation: Operation) -> "Contents":
         """The same keys, at the time of an operation."""
         if isinstance(operation, Access) and self.config.min_age_ticks:
@@ -71,9 +78,11 @@ class Contents:
             case Access(key) if key in resident:
                 size, value, _ = self.items.get(key, Item(operation.size, operation.value))
                 items[key] = Item(size, value, self.now + self.config.min_age_ticks)
-            case Pin(key):
+            case op.Overwrite(key, value) if key in resident:
+                items[key] = items[key]._replace(value=value)
+            case op.Pin(key):
                 pinned |= {key}
-            case Unpin(key):
+            case op.Unpin(key):
                 pinned -= {key}
         return Contents(self.config, FrozenMap(items), pinned & resident, self.now)
 
@@ -105,7 +114,7 @@ HIT_MEANS_RESIDENT = Law(
 
 
 def check_hit(before: Contents, operation: Operation, hit: bool) -> Evidence:
-    if not isinstance(operation, Evict):
+    if not isinstance(operation, op.Evict | op.Clear):
         yield HIT_MEANS_RESIDENT
         if hit != (operation.key in before.items):
             said, truth = ("hit", "miss") if hit else ("miss", "hit")
@@ -130,7 +139,7 @@ ACCESSED_KEY_IS_KEPT = Law(
 
 def check_entries(before: Contents, operation: Operation, resident: frozenset[str]) -> Evidence:
     """The only key that enters is the one accessed, and it does enter if it can."""
-    allowed = before.resident
+    allowed = before.staying(operation)
     if isinstance(operation, Access):
         allowed |= {operation.key}
         if operation.key in before.items or before.could_fit(operation.size):
@@ -138,8 +147,6 @@ def check_entries(before: Contents, operation: Operation, resident: frozenset[st
             if operation.key not in resident:
                 texts = f"{operation.key!r} is resident", f"{sorted(resident)}"
                 yield Violation(ACCESSED_KEY_IS_KEPT, "not kept", *texts)
-    if isinstance(operation, Remove):
-        allowed -= {operation.key}
     if before.items:
         yield GONE_STAYS_GONE
     if extra := resident - allowed:

@@ -32,11 +32,20 @@ class Traits:
         False, "It evicts by `time` and `tokens`, if keys arrive in order of time. Ties are free."
     )
     by_time_in_any_order: bool = trait(False, "It does so in whatever order they arrive.")
+    touches: bool = trait(False, "It has `touch`.")
+    peeks: bool = trait(False, "It has `peek`.")
+    overwrites: bool = trait(False, "It has `overwrite`.")
+    clears: bool = trait(False, "It has `clear`.")
+    counts: bool = trait(False, "It reports its `lookups` and `hits`.")
+
+    def __post_init__(self) -> None:
+        if (self.touches or self.overwrites) and (self.by_time or self.by_time_in_any_order):
+            raise ValueError("`touch` and `overwrite` give no time, so they cannot go by time")
 
     @property
     def names_keys(self) -> bool:
         """Whether there is an operation that takes a key and does not store it."""
-        return self.removes or self.pins
+        return self.removes or self.pins or self.touches or self.peeks or self.overwrites
 
 
 @dataclass(frozen=True)
@@ -99,7 +108,39 @@ class Unpin:
     needs = "pins"
 
 
-Operation = Access | Remove | Evict | Pin | Unpin
+@dataclass(frozen=True)
+class Touch:
+    """If the key is there, move it in the order as a hit without hints would."""
+
+    key: str
+    needs = "touches"
+
+
+@dataclass(frozen=True)
+class Peek:
+    """Read a key's value if it is there, which is not a use."""
+
+    key: str
+    needs = "peeks"
+
+
+@dataclass(frozen=True)
+class Overwrite:
+    """If the key is there, give it another value of the same size, and touch it."""
+
+    key: str
+    value: int
+    needs = "overwrites"
+
+
+@dataclass(frozen=True)
+class Clear:
+    """Drop every key, pinned or not. The cache is then as new."""
+
+    needs = "clears"
+
+
+Operation = Access | Remove | Evict | Pin | Unpin | Touch | Peek | Overwrite | Clear
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -113,4 +154,8 @@ class Outcome:
     used: int | None = field(default=None, metadata={"optional": True})
     """The space in use, by the cache's own count."""
     value: int | None = field(default=None, metadata={"optional": True})
-    """What was stored with the key that `Access` hit, or that `Evict` dropped."""
+    """What was stored with the key that `Access` or `Peek` hit, or that `Evict` dropped."""
+    lookups: int | None = field(default=None, compare=False, metadata={"optional": True})
+    """By how much the cache's own count of lookups grew."""
+    hits: int | None = field(default=None, compare=False, metadata={"optional": True})
+    """By how much its count of hits grew."""

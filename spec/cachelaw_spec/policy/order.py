@@ -4,8 +4,9 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
+from cachelaw_spec.policy import operations as op
 from cachelaw_spec.policy.model import Contents
-from cachelaw_spec.policy.operations import Access, Evict, Operation, Outcome, Remove, Unpin
+from cachelaw_spec.policy.operations import Access, Operation, Outcome
 
 
 class Entry(NamedTuple):
@@ -92,20 +93,26 @@ class Model(NamedTuple):
 def step(model: Model, operation: Operation) -> tuple[Model, Outcome]:
     before, order = model.contents.at(operation), model.order
     resident, value = before.resident, None
-    hit = not isinstance(operation, Evict) and operation.key in resident
+    hit = not isinstance(operation, op.Evict | op.Clear) and operation.key in resident
     match operation:
         case Access(key) if hit:
             order = order.see(operation).hit(operation).settle(before.protected)
             value = before.items[key].value
         case Access():
             order, resident = _miss(before, order.see(operation), operation)
-        case Evict() if resident - before.protected:
+        case op.Evict() if resident - before.protected:
             order, victim = order.evict(before.protected)
             resident, value = resident - {victim}, before.items[victim].value
-        case Remove(key) if hit:
+        case op.Remove(key) if hit:
             order, resident = order.remove(key), resident - {key}
-        case Unpin(key) if hit:
+        case op.Unpin(key) if hit:
             order = order.unpin(key)
+        case op.Touch(key) | op.Overwrite(key) if hit:
+            order = order.see(Access(key)).hit(Access(key)).settle(before.protected)
+        case op.Peek(key) if hit:
+            value = before.items[key].value
+        case op.Clear():
+            order, resident = type(order)(order.capacity), frozenset()
     after = before.after(operation, resident)
     return Model(after, order), Outcome(hit=hit, resident=resident, used=after.used, value=value)
 

@@ -12,12 +12,14 @@ from cachelaw_oracle.core.history import Step
 from cachelaw_oracle.search.generator import Generator, Operations, Plan, one_in, pick
 from cachelaw_spec.policy import Access, Config, Evict, Pin, Remove, Traits, Unpin
 from cachelaw_spec.policy.judge import State
+from cachelaw_spec.policy.operations import Clear, Overwrite, Peek, Touch
 
 __all__ = ["GENERATOR"]
 
 KEYS = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
 CAPACITIES = (1, 2, 2, 3, 3, 4, 4, 5, 8, 8, 20)  # At 20, a tenth is more than one key.
 OPERATIONS_PER_MOVE = 4
+BY_KEY = {"pin": Pin, "touch": Touch, "peek": Peek}
 PRIORITIES = ((None, None), (-1, None), (1, None), (2, None), (-1, 1), (1, 1), (1, 2), (2, 3))
 
 
@@ -31,6 +33,10 @@ def plans(draw: DrawFn, traits: Traits) -> Plan:
         "disorder": True,
         "priority": True,
         "future": True,
+        "touch": traits.touches,
+        "peek": traits.peeks,
+        "overwrite": traits.overwrites,
+        "clear": traits.clears,
     }
     features = {name for name, allowed in possible.items() if allowed and one_in(draw, 2)}
     min_age = pick(draw, (0, 0, 1, 2)) if traits.min_age else 0
@@ -47,7 +53,11 @@ def moves(draw: DrawFn, plan: Plan, state: State, steps: Sequence[Step]) -> Oper
     if not steps and one_in(draw, 2):
         return tuple(Access(key) for key in KEYS[:capacity])
     keys = KEYS[: capacity * 3 // 2 + 2]
-    kinds = ["access"] * 5 + ["again"] + sorted(plan.features & {"remove", "evict", "pin"})
+    kinds = (
+        ["access"] * 5
+        + ["again"]
+        + sorted(plan.features & {"remove", "evict", "overwrite", *BY_KEY})
+    )
     kinds += ["pin", "unpin"] * ("pin" in plan.features)
     operations: list[Any] = []
     for _ in range(OPERATIONS_PER_MOVE):
@@ -56,19 +66,22 @@ def moves(draw: DrawFn, plan: Plan, state: State, steps: Sequence[Step]) -> Oper
             operations.append(Evict())
         elif kind == "unpin":
             operations.append(Unpin(pick(draw, [*sorted(state.contents.pinned) * 3, keys[-1]])))
-        elif kind == "pin":
-            operations.append(Pin(pick(draw, keys)))
+        elif kind in BY_KEY:
+            operations.append(BY_KEY[kind](pick(draw, keys)))
+        elif kind == "overwrite":  # With a value that no other operation has.
+            operations.append(Overwrite(pick(draw, keys), -1 - len(steps) - len(operations)))
         elif kind == "remove":
             operations.append(Remove(key := pick(draw, keys)))
-            if one_in(
-                draw, 2
-            ):  # The same key with new content, before a stale trace of it is gone.
+            # The same key with new content, before a stale trace of it is gone.
+            if one_in(draw, 2):
                 accesses.append(_access(draw, plan, key, accesses))
                 operations.append(accesses[-1])
         else:
             recent = [access.key for access in accesses[-3:]] if kind == "again" else []
             accesses.append(_access(draw, plan, pick(draw, recent or keys), accesses))
             operations.append(accesses[-1])
+    if "clear" in plan.features and one_in(draw, 6):
+        operations.append(Clear())
     return tuple(operations)
 
 
