@@ -1,6 +1,6 @@
 """The faults of vLLM's multimodal processor caches, on its own classes and without cachelaw.
 
-Run it with any release from 0.11.0 to 0.35.0. A letter is an item of 1 MB: an image in lower case,
+Run it with any release from 0.11.0 to 0.36.0. A letter is an item of 1 MB: an image in lower case,
 a video in upper case. The item `w` is of 2 MB.
 """
 
@@ -39,8 +39,8 @@ def modality(key):
     return "video" if key.isupper() else "image"
 
 
-def processed(key):
-    data = torch.zeros(2_000_000 if key == "w" else 1_000_000, dtype=torch.uint8)
+def processed(key, content=0):
+    data = torch.full([2_000_000 if key == "w" else 1_000_000], content, dtype=torch.uint8)
     field = inputs.MultiModalBatchedField()
     element = call(
         inputs.MultiModalFieldElem, modality=modality(key), key="x", data=data, field=field
@@ -186,6 +186,32 @@ def ring_has_two_workers_and_a_repeated_item():
     serve(ring(2, workers=2), "aab ca")
 
 
+def offer(sender, key, content):
+    """A client's own key, with this content. Returns what is sent, and the prompt's edits."""
+    return sender.get_and_update_item((processed(key, content), [f"for {content}"]), key)
+
+
+def yields_what_the_prompt_is_edited_for(pair, key, content):
+    item, [edits] = offer(pair[0], key, content)
+    found = int(pair[1][0].get_and_update_item(item, key)["x"].data[0])
+    assert edits == f"for {found}", f"the prompt is edited {edits}, and the payload is {found}"
+
+
+def key_is_sent_with_other_content():
+    pair = mirror(1)
+    yields_what_the_prompt_is_edited_for(pair, "a", 1)
+    offer(pair[0], "b", 0)  # It displaces `a` in the sender, and is rejected.
+    yields_what_the_prompt_is_edited_for(pair, "a", 2)
+
+
+def other_content_is_first_sent_in_a_rejected_request():
+    pair = mirror(1)
+    yields_what_the_prompt_is_edited_for(pair, "a", 1)
+    offer(pair[0], "b", 0)
+    offer(pair[0], "a", 2)  # Both are rejected for their `min_tokens`, which nothing undoes.
+    yields_what_the_prompt_is_edited_for(pair, "a", 2)
+
+
 def give_up(*_):
     raise TimeoutError("it does not return")
 
@@ -206,6 +232,8 @@ for case in (
     ring_is_sent_an_item_over_the_capacity,
     ring_has_a_hit_before_the_first_read,
     ring_has_two_workers_and_a_repeated_item,
+    key_is_sent_with_other_content,
+    other_content_is_first_sent_in_a_rejected_request,
 ):
     signal.setitimer(signal.ITIMER_VIRTUAL, 3)
     try:

@@ -1,5 +1,7 @@
 """Two right pairs that are built unlike ours, and for each law a pair with one fault."""
 
+from dataclasses import replace
+
 from cachelaw import Adapter
 from cachelaw_spec.media import DAMAGED, Outcome, Traits, key_of, label
 
@@ -134,6 +136,40 @@ class ReceiverSurvivesAReset(Mirror):
     def reset(self, operation):
         self.sender.clear()
         return self.outcome()
+
+
+class TakesClientKeys(Mirror):
+    """Right too: what is sent replaces what is held."""
+
+    traits = Traits(notes=True, retries=True, rejects=False, client_keys=True, counts=True)
+
+    def send(self, operation):
+        outcome, items = super().send(operation), operation.items
+        hits = sum(payload is None for _, payload in self.requests[operation.request])
+        return replace(outcome, lookups=len(items), hits=hits)
+
+
+class PrefersWhatItHolds(Mirror):
+    """As in vLLM 0.30.0: the receiver looks a key up before it looks at the message."""
+
+    traits = Traits(retries=True, client_keys=True)
+
+    def take(self, key, payload):
+        return super().take(key, self.receiver.get(key, payload))
+
+
+class KeepsTheNotesOfARejectedRequest(Mirror):
+    traits = Traits(notes=True, retries=True, client_keys=True)
+
+
+class CountsARepeatedItemOnce(TakesClientKeys):
+    def send(self, operation):
+        return replace(super().send(operation), lookups=len(set(operation.items)))
+
+
+class CountsEveryLookupAsAHit(TakesClientKeys):
+    def send(self, operation):
+        return replace(super().send(operation), hits=len(operation.items))
 
 
 class IsReallyFifo(Mirror):
@@ -318,6 +354,13 @@ WRONG = {
     ReusesTheAddressOfAReadSlot: ("media.payload-is-meant", "of another item"),
     ReceiverSurvivesAReset: ("media.payload-is-meant", "from across a reset"),
     GivesNotesInTheOrderOfStoring: ("media.notes-are-meant", "of another item"),
+    PrefersWhatItHolds: ("media.sent-payload-wins", "the held payload"),
+    KeepsTheNotesOfARejectedRequest: (
+        "media.payload-matches-notes",
+        "other content, after a rejection",
+    ),
+    CountsARepeatedItemOnce: ("media.counts-are-exact", "lookups"),
+    CountsEveryLookupAsAHit: ("media.counts-are-exact", "hits"),
     SenderHitKeepsItsPlace: ("media.omitted-payload-resolves", "missed"),
     ChargesTheWrapper: ("media.memory-is-bounded", "over the capacity"),
     NeverGetsBackTheLastVictimsRoom: ("media.idle-cache-admits", "not stored"),

@@ -36,6 +36,7 @@ def test_the_faults_of_the_latest_release_are_found_and_nothing_else(tmp_path):
         (*mirror, "missed, after mixed modalities"),
         ("mirrored-lru", RAISES, "send raised AssertionError, with a request over the capacity"),
         ("mirrored-lru", "media.rejection-is-harmless", "missed, after a late rejection"),
+        ("mirrored-lru", "media.payload-matches-notes", "other content, after a late rejection"),
         ("ring", RAISES, "send raised AssertionError"),
         ("ring", RAISES, "resume raised ValueError"),
         ("ring", RAISES, "run raised ValueError, after a resumption"),
@@ -54,6 +55,13 @@ def test_the_faults_of_the_latest_release_are_found_and_nothing_else(tmp_path):
 def test_a_public_bug_is_found_and_its_history_passes_once_fixed(tmp_path, faulty, fixed, finding):
     done = replay(fixed, finding[0], findings(faulty, tmp_path)[finding], tmp_path)
     assert done.returncode == 0, done.output
+
+
+def test_a_held_payload_that_wins_is_found_until_it_is_fixed(tmp_path):
+    subject, law = "mirrored-lru", "media.sent-payload-wins"
+    flags = "--subject", subject, "--law", law, "--effort", "quick"
+    assert set(findings("0.30.0", tmp_path, *flags)) == {(subject, law, "the held payload")}
+    assert findings("0.31.0", tmp_path, *flags) == {}
 
 
 def test_the_bridge_passes_in_four_processes(tmp_path):
@@ -75,9 +83,9 @@ def test_the_edges_of_the_bridge_and_its_example():
 @pytest.mark.parametrize(
     ("release", "verdicts"),
     [
-        ("0.35.0", ".F.FFFFFFF...."),
-        ("0.12.0", ".FFFF.FF.F..FF"),
-        pytest.param("0.11.0", "FFFFF.F.FFFFFF", marks=pytest.mark.long),
+        ("0.35.0", ".F.FFFFFFF.....F"),
+        ("0.12.0", ".FFFF.FF.F..FFFF"),
+        pytest.param("0.11.0", "FFFFF.F.FFFFFFFF", marks=pytest.mark.long),
     ],
 )
 def test_the_findings_show_without_cachelaw(release, verdicts):

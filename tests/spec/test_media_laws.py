@@ -32,6 +32,7 @@ from caches.wrong_media import (
     Mirror,
     SenderHitKeepsItsPlace,
     Slots,
+    TakesClientKeys,
     adapter_for,
 )
 from support import hunt, subject_of
@@ -53,7 +54,7 @@ def test_every_law_has_a_wrong_pair():
     assert caught == {law.name for law in CONTRACT.laws}
 
 
-@pytest.mark.parametrize("cache", [Mirror, Slots, KeepsACopyForEachSender])
+@pytest.mark.parametrize("cache", [Mirror, TakesClientKeys, Slots, KeepsACopyForEachSender])
 def test_a_right_pair_is_not_flagged(cache):
     tally = search(subject_of(adapter_for(cache)), effort="quick")
     assert tally.steps

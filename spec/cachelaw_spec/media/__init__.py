@@ -2,7 +2,7 @@
 
 from cachelaw_spec.contract import Contract
 from cachelaw_spec.listing import laws_in
-from cachelaw_spec.media import circumstances, model, notes, retries, storage
+from cachelaw_spec.media import circumstances, client_keys, counts, model, notes, retries, storage
 from cachelaw_spec.media.caller import why_invalid
 from cachelaw_spec.media.judge import State, judge
 from cachelaw_spec.media.operations import (
@@ -48,7 +48,7 @@ CONTRACT = Contract(
     config=Config,
     traits=Traits,
     operations=dict.fromkeys((Send, Reject, Deliver, Run, Resume, Finish, Reset), Outcome),
-    laws=(*laws_in(model, notes, storage, retries), *universal_laws("media")),
+    laws=(*laws_in(model, notes, client_keys, storage, retries, counts), *universal_laws("media")),
     start=State,
     why_invalid=why_invalid,
     judge=judge,

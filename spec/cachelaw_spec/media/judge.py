@@ -1,10 +1,11 @@
 """The judge: the model and its features, each asked at the step that concerns it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from cachelaw_spec.contract import Evidence, Judgement, Law, in_circumstances, judgement
 from cachelaw_spec.copying import replace
-from cachelaw_spec.media import circumstances, model, notes, retries, storage
+from cachelaw_spec.frozen import FrozenMap
+from cachelaw_spec.media import circumstances, client_keys, counts, model, notes, retries, storage
 from cachelaw_spec.media.operations import Deliver, Operation, Outcome, Reset, Resume, Run, Send
 
 
@@ -16,6 +17,8 @@ class State(model.Pipeline):
     retry: retries.Retry = retries.Retry()  # noqa: RUF009
     events: frozenset[str] = frozenset()
     """The unusual events since the cache was last reset while idle."""
+    promised: FrozenMap[str, client_keys.Promised] = field(default_factory=FrozenMap)
+    """By request. It is kept only where clients choose keys."""
 
 
 def judge(before: State, operation: Operation, outcome: Outcome) -> Judgement:
@@ -28,11 +31,15 @@ def judge(before: State, operation: Operation, outcome: Outcome) -> Judgement:
         case Send(name):
             evidence += notes.check_notes(state, state.requests[name], outcome)
             evidence += storage.check_reuse(before, before.contents, operation, outcome)
+            evidence += counts.check_counts(state.config, operation, outcome)
         case Deliver(name) | Run(name) | Resume(name) if outcome.missed:
             evidence += _check_misses(before, state.events, name, outcome)
         case Run(name) | Resume(name):
             evidence += _check_misses(before, state.events, name, outcome)
             evidence += model.check_payloads(state, state.requests[name], outcome)
+            if meant := state.promised.get(name):
+                evidence += client_keys.check_sent(name, meant, outcome)
+                evidence += _after(state.events, client_keys.check_reused(name, meant, outcome))
             if isinstance(operation, Run):
                 evidence += _after(state.events, storage.check_admission(state, name, outcome))
     return judgement(state, evidence)
@@ -41,6 +48,9 @@ def judge(before: State, operation: Operation, outcome: Outcome) -> Judgement:
 def _advance(before: State, operation: Operation, outcome: Outcome) -> State:
     state = before.after(operation, outcome)
     events = before.events.union(circumstances.events_of(before, operation))
+    if isinstance(operation, Send) and state.traits.client_keys:
+        meant = client_keys.promised(operation, outcome)
+        state = replace(state, promised=state.promised.updated({operation.request: meant}))
     return replace(
         state,
         contents=before.contents.after(state, operation, outcome),

@@ -103,6 +103,10 @@ class Traits:
         duty="Put items of one modality only in each request.",
         waives=("media.omitted-payload-resolves", "media.orderly-request-resolves"),
     )
+    client_keys: bool = trait(
+        False, "Clients choose keys, and may send one again with other content."
+    )
+    counts: bool = trait(False, "A sender reports its `lookups` and `hits`.")
 
     def __post_init__(self) -> None:
         if not (1 <= self.senders <= 64 and 1 <= self.receivers <= 64):
@@ -111,6 +115,10 @@ class Traits:
     @property
     def never_misses(self) -> bool:
         return self.omits and not self.retries
+
+    @property
+    def client_keys_and_notes(self) -> bool:
+        return self.client_keys and self.notes
 
 
 @dataclass(frozen=True)
@@ -196,3 +204,7 @@ class Outcome:
     """After `run` or `resume`: for each receiver, the label of each item's payload."""
     stored: frozenset[str] = field(compare=False)
     """The items whose payloads the cache keeps, wherever it does. Listing them is not a use."""
+    lookups: int | None = field(default=None, compare=False, metadata={"optional": True})
+    """After `send`: by how much the sender's own count of lookups grew."""
+    hits: int | None = field(default=None, compare=False, metadata={"optional": True})
+    """After `send`: by how much its count of hits grew."""

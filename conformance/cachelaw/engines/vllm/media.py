@@ -8,17 +8,16 @@ import copy
 import os
 import threading
 from functools import partial
-from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-import vllm
 from vllm.config.multimodal import MultiModalConfig
 from vllm.multimodal import cache as caches
 
 from cachelaw.adapters.adapter import Adapter
 from cachelaw.adapters.media_payloads import UNIT_BYTES, capacity_bytes
 from cachelaw.engines.vllm.media_front_end import carried, copied, labels, prepare
+from cachelaw.engines.vllm.media_rejections import Rejections
 from cachelaw.engines.vllm.media_segments import segment_name
 from cachelaw.engines.vllm.releases import VERSION, since
 from cachelaw_spec import media as spec
@@ -26,8 +25,8 @@ from cachelaw_spec.media import Config, Outcome, Traits
 
 _DEFAULTS = MultiModalConfig()
 _MISS: Any = getattr(caches, "MultiModalCacheMissError", ())
-_INPUTS = Path(vllm.__file__).parent / "v1" / "engine" / "input_processor.py"
-_UNDOES_LONG_PROMPTS = _INPUTS.exists() and b"mm_cache_invalidations" in _INPUTS.read_bytes()
+_COUNTS = hasattr(caches.BaseMultiModalProcessorCache, "make_stats")
+_VALIDATES = hasattr(caches.BaseMultiModalProcessorCache, "validate_input_item")
 _SEGMENT_VARIABLE = "VLLM_OBJECT_STORAGE_SHM_BUFFER_NAME"
 
 
@@ -50,18 +49,21 @@ class _Media:
         self.config, self.sender, self.receivers = config, sender, receivers
         self.requests: dict[str, list[Any]] = {}
         self.keys: set[str] = set()
+        self.rejections = Rejections(sender)
 
     def send(self, operation: spec.Send) -> Outcome:
         self.keys.update(operation.items)
+        self.rejections.before_prompt()
         features, processed, notes = prepare(self.sender, self.config, operation)
         self.requests[operation.request] = features
-        return self.outcome(processed=processed, carried=carried(features), notes=notes)
+        counts = {}
+        if _COUNTS:
+            counted = self.sender.make_stats(delta=True)
+            counts = {"lookups": counted.total, "hits": counted.hits}
+        return self.outcome(processed=processed, carried=carried(features), notes=notes, **counts)
 
     def reject(self, operation: spec.Reject) -> Outcome:
-        features = self.requests.pop(operation.request)
-        if _UNDOES_LONG_PROMPTS and not operation.late:
-            for feature in features:
-                self.sender.invalidate(feature.identifier)
+        self.rejections.reject(self.requests.pop(operation.request), late=operation.late)
         return self.outcome()
 
     def deliver(self, _operation: spec.Deliver) -> Outcome:
@@ -88,6 +90,10 @@ class _Media:
     def outcome(self, **seen: Any) -> Outcome:
         return Outcome(stored=self.stored(), **seen)
 
+    def close(self) -> None:
+        if hasattr(self.sender, "close"):
+            self.sender.close()
+
 
 def _front_end_only(config: Config) -> _Media:
     return _Media(config, caches.MultiModalProcessorOnlyCache(_model_config(config)))
@@ -106,8 +112,7 @@ class MirroredLru(_Media):
         try:
             self.requests[operation.request] = self.receivers[0].get_and_update_features(features)
         except _MISS as error:
-            for key in error.mm_hashes:
-                self.sender.invalidate(key)
+            self.rejections.missed(error.mm_hashes)
             return self.outcome(missed=frozenset(error.mm_hashes))
         return self.outcome()
 
@@ -140,6 +145,9 @@ class Ring(_Media):
     def run(self, operation: spec.Run | spec.Resume) -> Outcome:
         features = self.requests[operation.request]
         read = [worker.get_and_update_features(copied(features)) for worker in self.receivers]
+        if _VALIDATES:  # A handle that the workers can read is one that a client may bring back.
+            for feature in features:
+                self.sender.validate_input_item(feature.data, feature.identifier)
         return self.outcome(payloads=tuple(labels(each, self.config) for each in read))
 
     def __del__(self) -> None:
@@ -147,24 +155,26 @@ class Ring(_Media):
             self.ring.is_writer = False  # Or it would unlink the name, which is the next ring's.
 
 
+_traits = partial(Traits, notes=True, client_keys=True, counts=_COUNTS)
 _adapter = partial(Adapter, "media", version=VERSION)
 ADAPTERS = [
     _adapter(
         MirroredLru,
         subject="mirrored-lru",
-        traits=Traits(notes=True, retries=bool(_MISS)),
+        traits=_traits(retries=bool(_MISS)),
         profile="replayed-lru" if since("0.12.0") else None,
+        decides={"media.retry-succeeds": "it takes a miss to the front end, as vLLM's client does"},
     ),
     _adapter(
         _front_end_only,
         subject="front-end-only",
-        traits=Traits(notes=True, omits=False, reorders=True),
+        traits=_traits(omits=False, reorders=True),
     ),
     # Only the V2 model runner is sent a preempted request again. From 0.23 it is some models'
     # default.
     _adapter(
         Ring,
         subject="ring",
-        traits=Traits(receivers=2, notes=True, reorders=True, resumes=since("0.23.0")),
+        traits=_traits(receivers=2, reorders=True, resumes=since("0.23.0")),
     ),
 ]

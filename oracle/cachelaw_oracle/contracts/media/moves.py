@@ -14,6 +14,7 @@ from hypothesis.strategies import DrawFn, composite
 from cachelaw_oracle.core.history import Step
 from cachelaw_oracle.search.generator import Operations, Plan, one_in, pick
 from cachelaw_spec.media import Config, Item, Traits
+from cachelaw_spec.media.circumstances import LATE_REJECTION, REJECTION
 from cachelaw_spec.media.judge import State
 from cachelaw_spec.media.operations import Deliver, Finish, Reject, Reset, Resume, Run, Send
 
@@ -146,3 +147,10 @@ def probes(state: State, steps: Sequence[Step]) -> Iterator[Operations]:
     names = (f"p{number}" for number in count(1))
     again = (*keys[: state.config.capacity + 1], LARGEST, LARGEST)
     yield (*_drain(state), *(step for key in again for step in whole(Send(next(names), (key,)))))
+    if state.traits.client_keys and REJECTION in state.events and keys:
+        # Only the sender sees these: others displace a key, which then comes with new content.
+        late = LATE_REJECTION in state.events
+        others = [key for key in KEYS if key != keys[0]][: state.config.capacity]
+        sends = [Send(next(names), (key,)) for key in (*others, keys[0])]
+        unseen = (step for send in sends for step in (send, Reject(send.request, late)))
+        yield (*_drain(state), *unseen, *whole(Send(next(names), (keys[0],))))
