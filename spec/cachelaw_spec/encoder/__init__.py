@@ -1,8 +1,9 @@
-"""A cache of encoder outputs: entries that requests hold, and a worker that has the tensors."""
+"""A cache of encoder outputs that requests hold. See `model.py`."""
 
 from cachelaw_spec.contract import Contract
-from cachelaw_spec.encoder.judge import judge
-from cachelaw_spec.encoder.laws import LAWS
+from cachelaw_spec.encoder import admission, model, rollback, space, worker
+from cachelaw_spec.encoder.caller import why_invalid
+from cachelaw_spec.encoder.judge import State, judge
 from cachelaw_spec.encoder.operations import (
     Admission,
     Admit,
@@ -23,7 +24,8 @@ from cachelaw_spec.encoder.operations import (
     Undone,
 )
 from cachelaw_spec.encoder.profiles import PROFILES
-from cachelaw_spec.encoder.state import start, why_invalid
+from cachelaw_spec.listing import laws_in
+from cachelaw_spec.universal import universal_laws
 
 __all__ = [
     "CONTRACT",
@@ -62,8 +64,8 @@ CONTRACT = Contract(
         EndStep: Freed,
         Reset: Space,
     },
-    laws=LAWS,
-    start=start,
+    laws=(*laws_in(model, admission, space, worker, rollback), *universal_laws("encoder")),
+    start=lambda config, traits: State(traits, model.Ledger(config.capacity_embeds, traits.reuses)),
     why_invalid=why_invalid,
     judge=judge,
     profiles=PROFILES,

@@ -3,22 +3,10 @@
 from dataclasses import dataclass, replace
 
 from cachelaw_spec.contract import Profile
+from cachelaw_spec.encoder import operations as op
 from cachelaw_spec.encoder.admission import is_admissible, room_needed
-from cachelaw_spec.encoder.ledger import Ledger, Place, follow
-from cachelaw_spec.encoder.operations import (
-    Admission,
-    Admit,
-    EndStep,
-    Found,
-    Freed,
-    Lookup,
-    Operation,
-    Reset,
-    Rollback,
-    Space,
-    Traits,
-    Undone,
-)
+from cachelaw_spec.encoder.model import Ledger, Place, follow
+from cachelaw_spec.encoder.rollback import others_rely_on
 
 
 @dataclass(frozen=True)
@@ -31,7 +19,7 @@ class Model:
     broke_a_tie: bool = False
 
 
-def step(model: Model, operation: Operation) -> tuple[Model, Space]:
+def step(model: Model, operation: op.Operation) -> tuple[Model, op.Space]:
     before = model.ledger
     model, answer = _decide(model, operation)
     ledger = follow(before, operation, answer)
@@ -41,31 +29,31 @@ def step(model: Model, operation: Operation) -> tuple[Model, Space]:
     return model, replace(answer, free_embeds=ledger.free)
 
 
-def _decide(model: Model, operation: Operation) -> tuple[Model, Space]:
+def _decide(model: Model, operation: op.Operation) -> tuple[Model, op.Space]:
     ledger = model.ledger
     match operation:
-        case Lookup(request, position):
+        case op.Lookup(request, position):
             item = ledger.item(Place(request, position))
-            return model, Found(hit=ledger.entries.get(item.key) == item.size)
-        case Admit() if is_admissible(ledger, operation):
+            return model, op.Found(hit=ledger.entries.get(item.key) == item.size)
+        case op.Admit() if is_admissible(ledger, operation):
             return _make_room(model, room_needed(ledger, operation) - ledger.free)
-        case Admit():
-            return model, Admission(admitted=False)
-        case Rollback(request) if ledger.others_rely_on(request):
-            return model, Undone(undone=False)
-        case Rollback(request):
+        case op.Admit():
+            return model, op.Admission(admitted=False)
+        case op.Rollback(request) if others_rely_on(ledger, request):
+            return model, op.Undone(undone=False)
+        case op.Rollback(request):
             deleted = ledger.keys(ledger.allocations(request)).intersection(ledger.entries)
-            return replace(model, unreported=model.unreported | deleted), Undone(undone=True)
-        case EndStep():
+            return replace(model, unreported=model.unreported | deleted), op.Undone(undone=True)
+        case op.EndStep():
             read_once = frozenset() if ledger.reuses else ledger.keys(ledger.uncomputed)
             freed = model.unreported.difference(ledger.entries)
-            return replace(model, unreported=read_once), Freed(keys=freed)
-        case Reset():
-            return replace(model, unreported=frozenset()), Space()
-    return model, Space()
+            return replace(model, unreported=read_once), op.Freed(keys=freed)
+        case op.Reset():
+            return replace(model, unreported=frozenset()), op.Space()
+    return model, op.Space()
 
 
-def _make_room(model: Model, lacking: int) -> tuple[Model, Admission]:
+def _make_room(model: Model, lacking: int) -> tuple[Model, op.Admission]:
     evicted: set[str] = set()
     for group in model.idle:
         sizes = {key: model.ledger.entries[key] for key in sorted(group)}
@@ -76,10 +64,10 @@ def _make_room(model: Model, lacking: int) -> tuple[Model, Admission]:
                 evicted.add(key)
                 lacking -= size
     model = replace(model, unreported=model.unreported | evicted)
-    return model, Admission(admitted=True, evicted=frozenset(evicted))
+    return model, op.Admission(admitted=True, evicted=frozenset(evicted))
 
 
-def _profile(summary: str, traits: Traits) -> Profile:
+def _profile(summary: str, traits: op.Traits) -> Profile:
     return Profile(
         summary,
         traits,
@@ -93,10 +81,10 @@ PROFILES = {
     "longest-idle": _profile(
         "Evicts the entries that have been idle for longest, and no more than it must. Those that "
         "one call released go in any order. A step reports what was evicted or rolled back.",
-        Traits(rolls_back=True, resets=True, reports_space=True),
+        op.Traits(rolls_back=True, resets=True, reports_space=True),
     ),
     "encoder-decoder": _profile(
         "Never hits, and only counts room. A step reports what the step before it computed.",
-        Traits(reuses=False, checks_sizes=False, resets=True, reports_space=True),
+        op.Traits(reuses=False, checks_sizes=False, resets=True, reports_space=True),
     ),
 }

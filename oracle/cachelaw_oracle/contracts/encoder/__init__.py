@@ -22,8 +22,8 @@ from cachelaw_spec.encoder import (
     Rollback,
     Traits,
 )
-from cachelaw_spec.encoder.ledger import Ledger, Place
-from cachelaw_spec.encoder.state import State
+from cachelaw_spec.encoder.judge import State
+from cachelaw_spec.encoder.model import Ledger, Place
 
 __all__ = ["GENERATOR"]
 

@@ -20,7 +20,7 @@ from cachelaw_spec.encoder import (
     Reset,
     Rollback,
 )
-from cachelaw_spec.encoder.state import State
+from cachelaw_spec.encoder.judge import State
 
 Requests = dict[str, tuple[Item, ...]]
 A, B, C = Item("a"), Item("b", 2), Item("c")
