@@ -1,5 +1,6 @@
 """Media items as plain data, and the one thing that a caller does with them."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal, get_args
 
@@ -82,6 +83,12 @@ class Item:
     model: str = "m"
     id: str | None = None
     """A name that the caller gives to the content, to spare the engine from reading it."""
+
+
+def content_bytes(item: Item) -> bytes:
+    """All the bytes of an item's elements, in row-major order."""
+    size = math.prod(item.shape) * WIDTHS[item.dtype]
+    return (bytes(item.offset) + bytes(item.data)).ljust(size, b"\0")
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from cachelaw_spec.contract import Profile
-from cachelaw_spec.keys.identity import content_bytes, sorted_options
-from cachelaw_spec.keys.operations import Item, Key, Keyed, Traits
+from cachelaw_spec.keys.operations import Item, Key, Keyed, Traits, content_bytes
+from cachelaw_spec.keys.options import sorted_options
 
 Seen = tuple[tuple[Item, ...], str]
 """The distinct items so far, and the last key."""

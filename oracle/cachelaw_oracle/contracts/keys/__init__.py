@@ -1,4 +1,4 @@
-"""The generator of the `keys` contract: an item, its near twins, and the item once more."""
+"""The generator of the `keys` contract: an item, its variants, and the item once more."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -10,11 +10,12 @@ from cachelaw_oracle.contracts.keys import items, options
 from cachelaw_oracle.core.history import Step
 from cachelaw_oracle.search.generator import Generator, Operations, Plan, one_in
 from cachelaw_spec.keys import Config, Item, Key, Traits
-from cachelaw_spec.keys.state import PLAIN, State
+from cachelaw_spec.keys.caller import PLAIN
+from cachelaw_spec.keys.model import State
 
 __all__ = ["GENERATOR"]
 
-TWINS = 4
+VARIANTS = 4
 
 
 @composite
@@ -31,8 +32,8 @@ def moves(draw: DrawFn, plan: Plan, state: State, _steps: Sequence[Step]) -> Ope
         item = items.named(item)
     operations = [Key(item)]
     if "id" in plan.features and item.id is None:
-        operations.append(Key(items.twin(draw, plan, traits, item), id_is_last_key=True))
-    operations += [Key(items.twin(draw, plan, traits, item)) for _ in range(TWINS)]
+        operations.append(Key(items.variant(draw, plan, traits, item), id_is_last_key=True))
+    operations += [Key(items.variant(draw, plan, traits, item)) for _ in range(VARIANTS)]
     return (*operations, Key(item if one_in(draw, 3) else items.rearranged(draw, item)))
 
 

@@ -1,4 +1,4 @@
-"""Items, and near twins that differ from them in one thing."""
+"""Items, and variants that differ from them in one thing."""
 
 import json
 import math
@@ -19,7 +19,7 @@ MODES: tuple[Mode, ...] = ("P", *get_args(Mode))  # A palette gives most to get 
 PALETTES = ((255, 0, 0, 0, 0, 255), (0, 0, 255, 255, 0, 0), (255, 0, 0, 0, 255, 0))
 RATES = (8000, 16000, 16001)
 FRAMES = ((0, 1, 20), (1, 0, 20), (0, 2, 20), (0, 1, 21), (1, 12, 20), (11, 2, 20))
-"""A clip has three, so that twins can differ in the middle one alone."""
+"""A clip has three, so that variants can differ in the middle one alone."""
 
 
 def fresh(draw: DrawFn, plan: Plan, traits: Traits) -> Item:
@@ -59,7 +59,7 @@ def rearranged(draw: DrawFn, item: Item) -> Item:
     return replace(item, layout=pick(draw, get_args(Layout)))
 
 
-def twin(draw: DrawFn, plan: Plan, traits: Traits, item: Item) -> Item:
+def variant(draw: DrawFn, plan: Plan, traits: Traits, item: Item) -> Item:
     """It may be no valid item, and is then left out."""
     applies = {
         "mode": item.mode,
@@ -126,7 +126,7 @@ def _other_mode(draw: DrawFn, _traits: Traits, item: Item) -> Item:
 def _other_decoding(draw: DrawFn, _traits: Traits, item: Item) -> Item:
     if one_in(draw, 4):
         return replace(item, options=item.decoding, decoding=item.options)
-    return replace(item, decoding=options.twin(draw, item.decoding))
+    return replace(item, decoding=options.variant(draw, item.decoding))
 
 
 def _renamed(draw: DrawFn, item: Item) -> Item:
@@ -143,7 +143,7 @@ _TWINS: dict[str, Callable[[DrawFn, Traits, Item], Item]] = {
     "transparent": lambda draw, _, item: replace(item, transparent=pick(draw, (0, 1))),
     "sample_rate": lambda draw, _, item: replace(item, sample_rate=pick(draw, RATES)),
     "frames": lambda draw, _, item: replace(item, frames=pick(draw, FRAMES)),
-    "options": lambda draw, _, item: replace(item, options=options.twin(draw, item.options)),
+    "options": lambda draw, _, item: replace(item, options=options.variant(draw, item.options)),
     "decoding": _other_decoding,
     "model": lambda draw, _, item: replace(item, model=pick(draw, ("n", "M", "other/m"))),
 }

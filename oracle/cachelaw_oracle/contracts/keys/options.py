@@ -1,4 +1,4 @@
-"""Options, and near twins of them that a careless encoding turns into the same bytes."""
+"""Options, and variants of them that a careless encoding turns into the same bytes."""
 
 import json
 import struct
@@ -26,7 +26,7 @@ def _value(draw: DrawFn, depth: int) -> Any:
     return [_value(draw, depth + 1) for _ in range(pick(draw, (0, 1, 2, 2)))]
 
 
-def twin(draw: DrawFn, text: str) -> str:
+def variant(draw: DrawFn, text: str) -> str:
     """One change, anywhere. Each kind of change is as likely as any other."""
     kinds: dict[str, list[Any]] = {}
     for kind, changed in _changes(json.loads(text)):

@@ -1,11 +1,12 @@
-"""What the judge remembers, and what a caller may ask."""
+"""What a caller may ask: the key of a well-formed item, of a kind that the engine takes."""
 
 import json
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from cachelaw_spec.keys.identity import differences
-from cachelaw_spec.keys.operations import CHANNELS, WIDTHS, Config, Item, Key, Traits
+from cachelaw_spec.keys.ids import meant
+from cachelaw_spec.keys.model import State, differences
+from cachelaw_spec.keys.operations import CHANNELS, WIDTHS, Item, Key, Traits
 
 MAX_CONTENT_BYTES = 2**24
 MAX_OPTION_CONTAINERS = 64
@@ -13,25 +14,8 @@ PLAIN = Item((1,))
 OPTIONAL = ("mode", "transparent", "sample_rate", "frames", "options", "decoding", "model", "id")
 
 
-@dataclass(frozen=True)
-class State:
-    traits: Traits
-    keyed: tuple[tuple[Item, str], ...] = ()
-
-
-def start(_config: Config, traits: Traits) -> State:
-    return State(traits)
-
-
-def meant(state: State, operation: Key) -> Item:
-    """The item, with the id that the caller really gives it."""
-    if operation.id_is_last_key:
-        return replace(operation.item, id=state.keyed[-1][1])
-    return operation.item
-
-
 def why_invalid(state: State, operation: Key) -> str | None:
-    if operation.id_is_last_key and (not state.keyed or state.keyed[-1][0].id is not None):
+    if operation.id_is_last_key and (not state.keyed or state.keyed[-1].item.id is not None):
         return "no key of content came just before"
     item = meant(state, operation)
     return _malformed(item) or _not_taken(item, state.traits) or _misnamed(item, state)
@@ -53,9 +37,8 @@ def _malformed(item: Item) -> str | None:
         return "mode P, and no other, has a palette of up to 256 colours"
     if item.transparent is not None and item.transparent >= len(item.palette) // 3:
         return "the transparent index is not in the palette"
-    if (item.sample_rate is not None and item.modality != "audio") or (
-        item.frames and item.modality != "video"
-    ):
+    stray_rate = item.sample_rate is not None and item.modality != "audio"
+    if stray_rate or (item.frames and item.modality != "video"):
         return "only audio has a sample rate, and only video has frames"
     return _not_an_object(item.options) or _not_an_object(item.decoding)
 
