@@ -8,10 +8,10 @@ import pytest
 from click.testing import CliRunner
 
 from cachelaw.cli import main
+from cachelaw_oracle.contracts.budget.theorems import BUILD_LAWS
 from cachelaw_spec import Violation
 from cachelaw_spec.budget import Build, Modality, Settings
-from cachelaw_spec.budget.laws import BUDGET_LAWS
-from cachelaw_spec.budget.myths import MYTHS_OF_ONE, MYTHS_OF_TWO, check_myth
+from cachelaw_spec.budget.false_claims import FALSE_OF_ONE, FALSE_OF_TWO, check_claim
 from cachelaw_spec.budget.profiles import answer
 from support import ROOT
 
@@ -65,9 +65,9 @@ def test_an_odd_configuration_is_explained(flags, status, said):
     assert said in " ".join(done.output.split())
 
 
-@pytest.mark.parametrize("myth", MYTHS_OF_ONE + MYTHS_OF_TWO, ids=lambda myth: myth.name)
-def test_a_documented_counterexample_is_one(myth):
-    *limits, chunked, tokens, prompt, batch = re.search(rf"\| `{myth.name}`.*", PAGE)[0].split(
+@pytest.mark.parametrize("claim", FALSE_OF_ONE + FALSE_OF_TWO, ids=lambda claim: claim.name)
+def test_a_documented_counterexample_is_one(claim):
+    *limits, chunked, tokens, prompt, batch = re.search(rf"\| `{claim.name}`.*", PAGE)[0].split(
         " | "
     )[1:8]
     modalities = (Modality(f"m{i}", 9, int(t)) for i, t in enumerate(tokens.split(",")))
@@ -75,7 +75,7 @@ def test_a_documented_counterexample_is_one(myth):
     budget = answer(build).budget
     assert ", ".join(str(row.items_per_prompt) for row in budget.allowances) == prompt
     assert ", ".join(str(row.items_per_batch) for row in budget.allowances) == batch
-    assert any(isinstance(item, Violation) for item in check_myth(myth, build.settings, budget))
+    assert any(isinstance(item, Violation) for item in check_claim(claim, build.settings, budget))
 
 
 def statuses(path):
@@ -84,17 +84,17 @@ def statuses(path):
 
 
 @pytest.mark.thorough
-def test_verify_proves_the_laws_and_refutes_the_myths(tmp_path):
+def test_verify_proves_the_laws_and_refutes_the_false_claims(tmp_path):
     done = run(
         "verify --scope one-modality --scope myths-of-one --scope myths-of-two --json",
         tmp_path / "v.json",
     )
     assert done.exit_code == 0
-    proved = {law.name: "proved" for law in BUDGET_LAWS}
+    proved = {law.name: "proved" for law in BUILD_LAWS}
     assert statuses(tmp_path / "v.json") == {
         "one-modality": proved,
-        "myths-of-one": {myth.name: "refuted" for myth in MYTHS_OF_ONE},
-        "myths-of-two": {myth.name: "refuted" for myth in MYTHS_OF_TWO},
+        "myths-of-one": {claim.name: "refuted" for claim in FALSE_OF_ONE},
+        "myths-of-two": {claim.name: "refuted" for claim in FALSE_OF_TWO},
     }
     assert done.output.count("FALSE, as expected") == 5
     assert f"the {len(proved)} laws" in PAGE

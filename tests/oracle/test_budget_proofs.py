@@ -12,7 +12,7 @@ from cachelaw_oracle.prove import symbolic
 from cachelaw_oracle.prove.prover import prove
 from cachelaw_oracle.prove.theorem import Theorem
 from cachelaw_spec import Law, Violation
-from cachelaw_spec.budget import formula, laws
+from cachelaw_spec.budget import allowances, formula
 
 CLAIM = Law("claim", "safety", "It holds.", premise="any")
 BY_NAME = {theorem.name: theorem for theorem in THEOREMS}
@@ -83,8 +83,8 @@ def test_it_is_the_specs_own_function_that_is_proved(monkeypatch):
         return right(settings, encoder + 1 if tokens == 123_456 else encoder, modality, tokens)
 
     monkeypatch.setattr(formula, "_allowance", wrong)
-    theorem = replace(BY_NAME["one-modality"], proves=(), refutes=(laws.BATCH_FITS_ENCODER,))
-    case, violation = prove(theorem).counterexamples[laws.BATCH_FITS_ENCODER]
+    theorem = replace(BY_NAME["one-modality"], proves=(), refutes=(allowances.BATCH_FITS_ENCODER,))
+    case, violation = prove(theorem).counterexamples[allowances.BATCH_FITS_ENCODER]
     assert formula.token_counts(case)[0][1] == 123_456
     assert "tokens_per_item=123456" in violation.observed
 

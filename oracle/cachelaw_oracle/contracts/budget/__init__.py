@@ -7,7 +7,7 @@ from hypothesis.strategies import DrawFn, composite
 from cachelaw_oracle.core.history import Step
 from cachelaw_oracle.search.generator import Generator, Operations, Plan, one_in, pick
 from cachelaw_spec.budget import Build, Config, Modality, Placeholder, ResetCache, Settings, Traits
-from cachelaw_spec.budget.state import State
+from cachelaw_spec.budget.judge import State
 
 __all__ = ["GENERATOR"]
 

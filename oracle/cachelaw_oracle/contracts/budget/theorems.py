@@ -1,13 +1,24 @@
-"""The budget's formula obeys the judge for all integers, and the myths about it are false."""
+"""The budget's formula obeys the judge for all integers, and some plausible claims do not."""
 
 from functools import partial
 
 from cachelaw_oracle.prove.theorem import Theorem, Unknowns
-from cachelaw_spec.budget import CONTRACT, Build, Config, Modality, Placeholder, Settings
-from cachelaw_spec.budget.laws import BUDGET_LAWS
-from cachelaw_spec.budget.myths import MYTHS_OF_ONE, MYTHS_OF_TWO, check_myth
+from cachelaw_spec.budget import (
+    CONTRACT,
+    Build,
+    Config,
+    Modality,
+    Placeholder,
+    Settings,
+    allowances,
+    model,
+    refusals,
+)
+from cachelaw_spec.budget.false_claims import FALSE_OF_ONE, FALSE_OF_TWO, check_claim
 from cachelaw_spec.contract import Evidence, Law
+from cachelaw_spec.listing import laws_in
 
+BUILD_LAWS = laws_in(model, allowances, refusals)
 PROFILE = CONTRACT.profiles["vllm-0.35"]
 START = CONTRACT.start(Config(), PROFILE.traits)
 
@@ -69,25 +80,25 @@ def _check_laws(build: Build) -> Evidence:
         yield from exercised
 
 
-def _check_myths(myths: tuple[Law, ...], build: Build) -> Evidence:
+def _check_claims(claims: tuple[Law, ...], build: Build) -> Evidence:
     if CONTRACT.why_invalid(START, build) is None:
         _, built = PROFILE.step((), build)
         if built.budget:
-            for myth in myths:
-                yield from check_myth(myth, build.settings, built.budget)
+            for claim in claims:
+                yield from check_claim(claim, build.settings, built.budget)
 
 
-def _of_the_myths(name: str, modalities: tuple[str, ...], myths: tuple[Law, ...]) -> Theorem:
+def _of_false_claims(name: str, modalities: tuple[str, ...], claims: tuple[Law, ...]) -> Theorem:
     return Theorem(
         name=name,
         bounds=f"{' and '.join(modalities)}, declared; neither budget requested",
         case=partial(_everyday, modalities),
-        check=partial(_check_myths, myths),
-        refutes=myths,
+        check=partial(_check_claims, claims),
+        refutes=claims,
     )
 
 
-_of_the_laws = partial(Theorem, check=_check_laws, proves=BUDGET_LAWS)
+_of_the_laws = partial(Theorem, check=_check_laws, proves=BUILD_LAWS)
 THEOREMS = (
     _of_the_laws(
         name="one-modality",
@@ -105,6 +116,6 @@ THEOREMS = (
         case=partial(_declared, ("audio", "image", "video")),
         deep=True,
     ),
-    _of_the_myths("myths-of-one", ("image",), MYTHS_OF_ONE),
-    _of_the_myths("myths-of-two", ("image", "video"), MYTHS_OF_TWO),
+    _of_false_claims("myths-of-one", ("image",), FALSE_OF_ONE),
+    _of_false_claims("myths-of-two", ("image", "video"), FALSE_OF_TWO),
 )

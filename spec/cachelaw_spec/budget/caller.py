@@ -1,20 +1,7 @@
-"""The little that the judge remembers, and the rules that a caller must keep."""
+"""The rules that a caller must keep."""
 
-from dataclasses import dataclass
-
-from cachelaw_spec.budget.operations import Build, Config, Modality, ResetCache, Traits
-
-
-@dataclass(frozen=True)
-class State:
-    config: Config
-    traits: Traits
-    has_budget: bool = False
-    """Whether the latest `build` gave one."""
-
-
-def start(config: Config, traits: Traits) -> State:
-    return State(config, traits)
+from cachelaw_spec.budget.judge import State
+from cachelaw_spec.budget.operations import Build, Modality, ResetCache, Traits
 
 
 def why_invalid(state: State, operation: Build | ResetCache) -> str | None:

@@ -1,0 +1,80 @@
+"""Before it serves a multimodal model, an engine decides how much encoder work one step may do.
+
+It also decides how large the encoder cache is, and how many items a prompt and a batch can have at
+worst, and it sizes its memory by running that worst batch. Too low a figure runs out of memory
+later, and a budget smaller than one item leaves a request waiting for ever.
+
+    each modality's largest item --+--> compute budget --+
+                                   |                     +--> encoder budget --+
+    tokens in a batch -------------+--> cache size ------+                     +--> items per batch
+                                                                               |
+    its limit, model length ----------> items per prompt ----- sequences ------+
+
+The model does not compute a budget. It says what any budget must satisfy, beginning here with the
+three sizes, and `cachelaw verify` proves that `formula.py` satisfies it for all integers.
+"""
+
+from cachelaw_spec.budget.formula import requests
+from cachelaw_spec.budget.operations import Budget, Modality, Settings
+from cachelaw_spec.contract import Evidence, Law, Violation
+
+Counted = list[tuple[Modality, int]]
+"""The modalities that need room, in order of name, with the tokens of their largest item."""
+
+
+def claim(law: Law, holds: bool, expected: str, observed: object) -> Law | Violation:
+    """The law if it holds, or else its violation, with what was expected as the cause."""
+    return law if holds else Violation(law, f"expected {expected}", expected, str(observed))
+
+
+TABLE_IS_EXACT = Law(
+    "budget.table-is-exact",
+    "safety",
+    "Exactly the modalities with a positive limit and a token count are listed, with that count.",
+    premise="any budget",
+)
+
+
+def check_table(counted: Counted, budget: Budget) -> Law | Violation:
+    """A modality that takes only ready-made embeddings needs room, but is not listed."""
+    expected = [(modality.name, tokens) for modality, tokens in counted if modality.limit > 0]
+    rows = sorted(budget.allowances, key=lambda row: row.modality)
+    listed = [(row.modality, row.tokens_per_item) for row in rows]
+    if listed == expected:
+        return TABLE_IS_EXACT
+    cause = "a row too many" if len(listed) > len(expected) else "a row too few"
+    cause = "another count" if len(listed) == len(expected) else cause
+    return Violation(TABLE_IS_EXACT, cause, str(dict(expected)), str(dict(listed)))
+
+
+LARGEST_ITEM_FITS = Law(
+    "budget.largest-item-fits",
+    "safety",
+    "The compute budget and the cache size each hold the largest item of any modality.",
+    premise="a modality needs room",
+)
+REQUESTS_ARE_KEPT = Law(
+    "budget.requests-are-kept",
+    "safety",
+    "The compute budget and the cache size are as requested, unless the largest item needs more, "
+    "and 0 if no modality needs room.",
+    premise="any budget",
+)
+ENCODER_BUDGET_IS_LEAST = Law(
+    "budget.encoder-budget-is-least",
+    "safety",
+    "The encoder budget is the smaller of the compute budget and the cache size.",
+    premise="any budget",
+)
+
+
+def check_sizes(settings: Settings, counted: Counted, largest: int, budget: Budget) -> Evidence:
+    """An item is encoded in one step and cached whole, so both sizes rise to hold the largest."""
+    sizes = zip((budget.compute_budget, budget.cache_size), requests(settings), strict=True)
+    for name, (size, request) in zip(("compute budget", "cache size"), sizes, strict=True):
+        if counted:
+            yield claim(LARGEST_ITEM_FITS, size >= largest, f"room in the {name}", size)
+        least, most = (request, max(request, largest)) if counted else (0, 0)
+        yield claim(REQUESTS_ARE_KEPT, least <= size <= most, f"the requested {name}", size)
+    is_least = budget.encoder_budget == min(budget.compute_budget, budget.cache_size)
+    yield claim(ENCODER_BUDGET_IS_LEAST, is_least, "the smaller", budget.encoder_budget)

@@ -1,0 +1,46 @@
+"""Settings under which some request could never be scheduled are refused at start-up."""
+
+from cachelaw_spec.budget.formula import scheduler_fault
+from cachelaw_spec.budget.model import claim
+from cachelaw_spec.budget.operations import Built, Settings
+from cachelaw_spec.contract import Evidence, Law, Violation
+
+
+def why_impossible(settings: Settings, largest: int) -> str | None:
+    """What must go into one batch and does not fit, given the tokens of the largest item."""
+    fault = scheduler_fault(settings)
+    if not fault and not settings.chunked_mm_input and largest > settings.max_num_batched_tokens:
+        return "a whole item exceeds a batch"
+    return fault
+
+
+IMPOSSIBLE_IS_REFUSED = Law(
+    "budget.impossible-is-refused",
+    "safety",
+    "Settings are refused if a batch cannot hold a token of each sequence, or a prompt or item "
+    "that may not be split.",
+    premise="such settings",
+)
+POSSIBLE_IS_ACCEPTED = Law(
+    "budget.possible-is-accepted",
+    "progress",
+    "Any other settings get a budget.",
+    premise="such settings",
+)
+REFUSAL_NAMES_SETTING = Law(
+    "budget.refusal-names-setting",
+    "advisory",
+    "A refusal names `max_num_batched_tokens`, the setting to raise.",
+    premise="impossible settings are refused",
+)
+
+
+def check_refusal(fault: str | None, built: Built) -> Evidence:
+    if not fault:
+        yield claim(POSSIBLE_IS_ACCEPTED, built.budget is not None, "a budget", built.reason)
+    elif built.budget:
+        yield Violation(IMPOSSIBLE_IS_REFUSED, fault, "a refusal", "a budget")
+    else:
+        yield IMPOSSIBLE_IS_REFUSED
+        named = "max_num_batched_tokens" in built.reason
+        yield claim(REFUSAL_NAMES_SETTING, named, "the setting's name", built.reason)
