@@ -14,36 +14,42 @@ PROMPT_IS_WITHIN_LIMITS = Law(
     "safety",
     "Items per prompt are within the modality's limit and, if more than one, the model length.",
     premise="a listed modality has tokens",
+    harm="waste",
 )
 BATCH_FITS_ENCODER = Law(
     "budget.batch-fits-encoder",
     "safety",
     "The tokens of a batch of one modality's items are within the encoder budget.",
     premise="a listed modality has tokens",
+    harm="waste",
 )
 BATCH_FITS_PROMPTS = Law(
     "budget.batch-fits-prompts",
     "safety",
     "Items per batch, if more than one, are no more than the prompts of a batch can have.",
     premise="a listed modality has tokens",
+    harm="waste",
 )
 NO_TOKENS_NO_ITEMS = Law(
     "budget.no-tokens-no-items",
     "safety",
     "A modality whose items have no tokens gets 0 items per prompt and per batch.",
     premise="a listed modality has no tokens",
+    harm="waste",
 )
 ONE_ITEM_IS_ALLOWED = Law(
     "budget.one-item-is-allowed",
     "progress",
     "A listed modality with tokens gets at least one item per prompt and per batch.",
     premise="a listed modality has tokens",
+    harm="stall",
 )
 NO_ROOM_IS_WASTED = Law(
     "budget.no-room-is-wasted",
     "progress",
     "One more item per prompt, or per batch, would exceed a limit.",
     premise="a listed modality has tokens",
+    harm="crash",
 )
 
 
@@ -71,6 +77,7 @@ LARGEST_IS_LARGEST = Law(
     "safety",
     "The largest modality is a listed one with the most tokens, or none if none is listed.",
     premise="any budget",
+    harm="crash",
 )
 
 

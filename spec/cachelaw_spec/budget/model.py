@@ -32,6 +32,7 @@ TABLE_IS_EXACT = Law(
     "safety",
     "Exactly the modalities with a positive limit and a token count are listed, with that count.",
     premise="any budget",
+    harm="crash",
 )
 
 
@@ -52,6 +53,7 @@ LARGEST_ITEM_FITS = Law(
     "safety",
     "The compute budget and the cache size each hold the largest item of any modality.",
     premise="a modality needs room",
+    harm="stall",
 )
 REQUESTS_ARE_KEPT = Law(
     "budget.requests-are-kept",
@@ -59,12 +61,14 @@ REQUESTS_ARE_KEPT = Law(
     "The compute budget and the cache size are as requested, unless the largest item needs more, "
     "and 0 if no modality needs room.",
     premise="any budget",
+    harm="crash",
 )
 ENCODER_BUDGET_IS_LEAST = Law(
     "budget.encoder-budget-is-least",
     "safety",
     "The encoder budget is the smaller of the compute budget and the cache size.",
     premise="any budget",
+    harm="crash",
 )
 
 

@@ -20,18 +20,21 @@ IMPOSSIBLE_IS_REFUSED = Law(
     "Settings are refused if a batch cannot hold a token of each sequence, or a prompt or item "
     "that may not be split.",
     premise="such settings",
+    harm="stall",
 )
 POSSIBLE_IS_ACCEPTED = Law(
     "budget.possible-is-accepted",
     "progress",
     "Any other settings get a budget.",
     premise="such settings",
+    harm="crash",
 )
 REFUSAL_NAMES_SETTING = Law(
     "budget.refusal-names-setting",
     "advisory",
     "A refusal names `max_num_batched_tokens`, the setting to raise.",
     premise="impossible settings are refused",
+    harm="waste",
 )
 
 

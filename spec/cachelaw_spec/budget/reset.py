@@ -10,6 +10,7 @@ RESET_EMPTIES_CACHE = Law(
     "After a reset, the processor cache has no item.",
     premise="a reset",
     needs="resets",
+    harm="leak",
 )
 
 

@@ -29,24 +29,28 @@ COMPUTE_BUDGET_HOLDS = Law(
     "safety",
     "An item larger than the compute budget that is left is refused.",
     premise="such an item asks for room",
+    harm="crash",
 )
 CAPACITY_HOLDS = Law(
     "encoder.capacity-holds",
     "safety",
     "After an admission, the item and what was promised fit beside everything that stays.",
     premise="an item and what was promised exceed the free room",
+    harm="crash",
 )
 WHAT_FITS_IS_ADMITTED = Law(
     "encoder.what-fits-is-admitted",
     "progress",
     "An item within the compute budget is admitted if it fits beside what is held and promised.",
     premise="such an item asks for room while something is held",
+    harm="stall",
 )
 NOTHING_LEAKS = Law(
     "encoder.nothing-leaks",
     "safety",
     "Once nothing is held, all of the capacity can be had again.",
     premise="an item that fits asks for room while nothing is held",
+    harm="leak",
 )
 
 
@@ -74,6 +78,7 @@ NO_NEEDLESS_EVICTION = Law(
     "Nothing is evicted for an item that is refused, or that fits the free room.",
     premise="such an item asks for room while an entry is idle",
     needs="reuses",
+    harm="waste",
 )
 
 

@@ -116,6 +116,7 @@ HIT_IS_SOUND = Law(
     "safety",
     "A lookup hits only a key that was allocated and has not been evicted, rolled back or reset.",
     premise="a lookup of a key that is not cached",
+    harm="wrong-data",
 )
 KEY_HAS_ONE_SIZE = Law(
     "encoder.key-has-one-size",
@@ -123,6 +124,7 @@ KEY_HAS_ONE_SIZE = Law(
     "A lookup never hits an entry of another size.",
     premise="a lookup of a key that is cached with another size",
     needs="reuses_and_checks_sizes",
+    harm="wrong-data",
 )
 HELD_IS_KEPT = Law(
     "encoder.held-is-kept",
@@ -130,6 +132,7 @@ HELD_IS_KEPT = Law(
     "An entry stays until every position that holds it is released.",
     premise="room is wanted, or its key is looked up, while an entry is held",
     needs="reuses",
+    harm="crash",
 )
 CACHED_IS_FOUND = Law(
     "encoder.cached-is-found",
@@ -137,6 +140,7 @@ CACHED_IS_FOUND = Law(
     "A lookup of an idle entry hits.",
     premise="such a lookup",
     needs="reuses",
+    harm="waste",
 )
 
 

@@ -25,11 +25,13 @@ class Traits:
         "Outputs are kept and shared. Otherwise, as for an encoder-decoder model, nothing hits, "
         "and each allocation has its own space until it is released.",
         duty="Read an output only in the step that computes it.",
+        waives=("encoder.held-is-kept", "encoder.worker-has-entries"),
     )
     checks_sizes: bool = trait(
         True,
         "It notices an item that has a cached key but another size.",
         duty="Give all items with one key the same size.",
+        waives=("encoder.key-has-one-size",),
     )
     rolls_back: bool = trait(False, "It has `rollback`.")
     resets: bool = trait(False, "It has `reset`.")

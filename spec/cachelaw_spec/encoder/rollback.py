@@ -19,6 +19,7 @@ ROLLBACK_SPARES_OTHERS = Law(
     "A rollback is refused if another request holds one of its entries.",
     premise="such a rollback",
     needs="reuses_and_rolls_back",
+    harm="crash",
 )
 ROLLBACK_SUCCEEDS = Law(
     "encoder.rollback-succeeds",
@@ -26,6 +27,7 @@ ROLLBACK_SUCCEEDS = Law(
     "A rollback that concerns no other request is done.",
     premise="such a rollback",
     needs="rolls_back",
+    harm="stall",
 )
 
 

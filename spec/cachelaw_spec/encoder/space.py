@@ -13,6 +13,7 @@ SPACE_IS_CONSERVED = Law(
     "Held, idle and free room sum to the capacity.",
     premise="any operation",
     needs="reports_space",
+    harm="leak",
 )
 
 

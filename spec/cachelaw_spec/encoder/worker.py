@@ -27,12 +27,14 @@ WORKER_HAS_ENTRIES = Law(
     "After a step, the worker has the output of every entry.",
     premise="a step ends while there is an entry",
     needs="reuses",
+    harm="crash",
 )
 WORKER_DROPS_THE_REST = Law(
     "encoder.worker-drops-the-rest",
     "safety",
     "After a step, the worker has no output that is neither cached nor held.",
     premise="a step ends while the worker has such an output",
+    harm="leak",
 )
 FREED_IS_ABSENT = Law(
     "encoder.freed-is-absent",
@@ -40,6 +42,7 @@ FREED_IS_ABSENT = Law(
     "The worker is not told to drop a key that was evicted and allocated again in the same step.",
     premise="a step allocates a key that the worker has",
     needs="reuses",
+    harm="waste",
 )
 
 

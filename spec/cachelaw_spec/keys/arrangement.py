@@ -16,6 +16,7 @@ ARRANGEMENT_IS_IGNORED = Law(
     "Memory layout and the order of a mapping do not change the key.",
     premise="an earlier item in another layout or order",
     needs="takes_content",
+    harm="waste",
 )
 TYPES_ARE_TOLD_APART = Law(
     "keys.types-are-told-apart",
@@ -23,6 +24,7 @@ TYPES_ARE_TOLD_APART = Law(
     "Options that are equal but for their type, such as 0, 0.0 and false, have different keys.",
     premise="an earlier item with an equal option of another type",
     needs="takes_options",
+    harm="wrong-data",
 )
 
 

@@ -24,6 +24,7 @@ IDS_STAY_APART = Law(
     "No id that a caller chooses gives an item the key of other content.",
     premise="an id that is the key of other content",
     needs="takes_content_and_ids",
+    harm="wrong-data",
 )
 
 

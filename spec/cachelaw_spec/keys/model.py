@@ -54,6 +54,7 @@ RESULTS_ARE_TOLD_APART = Law(
     "safety",
     "Two items that could be processed into different results have different keys.",
     premise="an item that could give another result than an earlier one",
+    harm="wrong-data",
 )
 
 
@@ -70,6 +71,7 @@ KEY_REPEATS = Law(
     "progress",
     "The same item, given in the same way, has the same key.",
     premise="an item that was given before",
+    harm="waste",
 )
 
 

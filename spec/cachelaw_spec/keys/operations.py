@@ -31,6 +31,7 @@ class Traits:
         get_args(Part),
         "The parts of an item that the key function is given. Without `content`, it has only ids.",
         duty="Whatever `takes` leaves out must not change the result, or be applied before keying.",
+        waives=("keys.results-are-told-apart",),
     )
     modalities: tuple[Modality, ...] = trait(get_args(Modality), "The kinds of media.")
     dtypes: tuple[Dtype, ...] = trait(
