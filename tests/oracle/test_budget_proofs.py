@@ -12,7 +12,15 @@ from cachelaw_oracle.prove import symbolic
 from cachelaw_oracle.prove.prover import prove
 from cachelaw_oracle.prove.theorem import Theorem
 from cachelaw_spec import Law, Violation
-from cachelaw_spec.budget import allowances, formula
+from cachelaw_spec.budget import (
+    Build,
+    Modality,
+    Placeholder,
+    Settings,
+    allowances,
+    formula,
+    profiles,
+)
 
 CLAIM = Law("claim", "safety", "It holds.", premise="any")
 BY_NAME = {theorem.name: theorem for theorem in THEOREMS}
@@ -87,6 +95,24 @@ def test_it_is_the_specs_own_function_that_is_proved(monkeypatch):
     case, violation = prove(theorem).counterexamples[allowances.BATCH_FITS_ENCODER]
     assert formula.token_counts(case)[0][1] == 123_456
     assert "tokens_per_item=123456" in violation.observed
+
+
+@pytest.mark.parametrize(
+    ("module", "part", "wrong", "sequences"),
+    [
+        (formula, "prompts_per_batch", lambda settings, tokens: 1, 4),
+        (formula, "requests", lambda settings: (9, 9), 4),
+        (formula, "token_counts", lambda build: [(build.modalities[0], 3)], 4),
+        (profiles, "can_be_scheduled", lambda settings: True, 9),
+    ],
+)
+def test_a_slip_in_a_part_of_the_formula_breaks_a_law(monkeypatch, module, part, wrong, sequences):
+    image = Modality("image", placeholders=(Placeholder(2, gaps=1),))
+    build = Build(Settings(8, sequences, 8), (image,), measured=True)
+    check = BY_NAME["one-modality"].check
+    assert {type(item) for item in check(build)} == {Law}
+    monkeypatch.setattr(getattr(module, part), "__code__", wrong.__code__)  # For every importer.
+    assert Violation in {type(item) for item in check(build)}
 
 
 @pytest.mark.long

@@ -4,7 +4,6 @@ The engine measures its memory with that many. So each count must be within ever
 high as they allow. One item is always allowed, or the modality could not be served at all.
 """
 
-from cachelaw_spec.budget.formula import prompts_per_batch
 from cachelaw_spec.budget.model import claim
 from cachelaw_spec.budget.operations import Allowance, Budget, Settings
 from cachelaw_spec.contract import Evidence, Law, Violation
@@ -58,7 +57,10 @@ def check_allowance(settings: Settings, encoder: int, limit: int, row: Allowance
     if tokens == 0:
         yield claim(NO_TOKENS_NO_ITEMS, prompt == batch == 0, "no items", row)
         return
-    length, carried = settings.max_model_len, prompts_per_batch(settings, tokens) * prompt
+    prompts = settings.max_num_seqs
+    if not settings.chunked_prefill:  # Each prompt is then whole in the batch, with an item in it.
+        prompts = min(prompts, settings.max_num_batched_tokens // tokens)
+    length, carried = settings.max_model_len, prompts * prompt
     yield claim(ONE_ITEM_IS_ALLOWED, min(prompt, batch) >= 1, "an item", row)
     yield claim(PROMPT_IS_WITHIN_LIMITS, prompt <= limit, "at most the limit", row)
     fits_model = prompt * tokens <= max(length, tokens)

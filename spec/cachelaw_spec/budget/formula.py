@@ -43,22 +43,20 @@ def requests(settings: Settings) -> tuple[int, int]:
     return batch if compute is None else compute, settings.requested_cache_size or batch
 
 
-def token_counts(build: Build, *, with_gaps: bool = False) -> list[tuple[Modality, int]]:
+def token_counts(build: Build) -> list[tuple[Modality, int]]:
     """The modalities that need room, in order of name, with the tokens of their largest item."""
     counted = []
     for modality in sorted(build.modalities, key=lambda modality: modality.name):
         if modality.limit > 0 or modality.accepts_embeddings:
-            runs = [run.embeds + (run.gaps if with_gaps else 0) for run in modality.placeholders]
+            runs = [run.embeds for run in modality.placeholders]
             tokens = (sum(runs) if runs else None) if build.measured else modality.tokens
             if tokens is not None:
                 counted.append((modality, tokens))
     return counted
 
 
-def scheduler_fault(settings: Settings) -> str | None:
-    """Why no scheduler could run with these settings, whatever the model."""
-    if settings.max_num_batched_tokens < settings.max_num_seqs:
-        return "a batch has fewer tokens than sequences"
-    if not settings.chunked_prefill and settings.max_num_batched_tokens < settings.max_model_len:
-        return "a whole prompt exceeds a batch"
-    return None
+def can_be_scheduled(settings: Settings) -> bool:
+    """Whether a scheduler could run with these settings, whatever the model."""
+    batch = settings.max_num_batched_tokens
+    holds_a_prompt = settings.chunked_prefill or batch >= settings.max_model_len
+    return holds_a_prompt and batch >= settings.max_num_seqs

@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 from cachelaw_spec.budget import allowances, model, refusals, reset
-from cachelaw_spec.budget.formula import token_counts
 from cachelaw_spec.budget.operations import Build, Built, Config, Emptied, ResetCache, Traits
 from cachelaw_spec.contract import Evidence, Judgement, Violation, judgement
 
@@ -24,7 +23,7 @@ def judge(state: State, operation: Build | ResetCache, observation: Built | Empt
 
 def _check_build(traits: Traits, build: Build, built: Built) -> Evidence:
     settings, budget = build.settings, built.budget
-    counted = token_counts(build, with_gaps=not traits.counts_embeddings)
+    counted = model.needing_room(build, traits)
     largest = max((tokens for _, tokens in counted), default=0)
     fault = refusals.why_impossible(settings, largest)
     yield from refusals.check_refusal(fault, built)

@@ -11,15 +11,35 @@ later, and a budget smaller than one item leaves a request waiting for ever.
     its limit, model length ----------> items per prompt ----- sequences ------+
 
 The model does not compute a budget. It says what any budget must satisfy, beginning here with the
-three sizes, and `cachelaw verify` proves that `formula.py` satisfies it for all integers.
+three sizes, and `cachelaw verify` proves that `formula.py` satisfies it for all integers. The
+two share no code, so a slip in either makes the proof fail.
 """
 
-from cachelaw_spec.budget.formula import requests
-from cachelaw_spec.budget.operations import Budget, Modality, Settings
+from cachelaw_spec.budget.operations import Budget, Build, Modality, Settings, Traits
 from cachelaw_spec.contract import Evidence, Law, Violation
 
 Counted = list[tuple[Modality, int]]
 """The modalities that need room, in order of name, with the tokens of their largest item."""
+
+
+def needing_room(build: Build, traits: Traits) -> Counted:
+    """Those whose items can come, to be encoded or as ready-made embeddings, and have a size."""
+    sizes = {modality.name: _largest_item(build, modality, traits) for modality in build.modalities}
+    arriving = {m.name: m for m in build.modalities if m.limit > 0 or m.accepts_embeddings}
+    return [
+        (arriving[name], size) for name in sorted(arriving) if (size := sizes[name]) is not None
+    ]
+
+
+def _largest_item(build: Build, modality: Modality, traits: Traits) -> int | None:
+    """What the model declares, or else what the placeholders of a dummy item come to."""
+    if not build.measured:
+        return modality.tokens
+    if not modality.placeholders:
+        return None
+    embeds = sum(run.embeds for run in modality.placeholders)
+    gaps = sum(run.gaps for run in modality.placeholders)
+    return embeds if traits.counts_embeddings else embeds + gaps
 
 
 def claim(law: Law, holds: bool, expected: str, observed: object) -> Law | Violation:
@@ -74,8 +94,11 @@ ENCODER_BUDGET_IS_LEAST = Law(
 
 def check_sizes(settings: Settings, counted: Counted, largest: int, budget: Budget) -> Evidence:
     """An item is encoded in one step and cached whole, so both sizes rise to hold the largest."""
-    sizes = zip((budget.compute_budget, budget.cache_size), requests(settings), strict=True)
-    for name, (size, request) in zip(("compute budget", "cache size"), sizes, strict=True):
+    for name, size, setting in (
+        ("compute budget", budget.compute_budget, settings.requested_compute_budget),
+        ("cache size", budget.cache_size, settings.requested_cache_size),
+    ):
+        request = settings.max_num_batched_tokens if setting is None else setting
         if counted:
             yield claim(LARGEST_ITEM_FITS, size >= largest, f"room in the {name}", size)
         least, most = (request, max(request, largest)) if counted else (0, 0)

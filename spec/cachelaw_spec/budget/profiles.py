@@ -1,12 +1,12 @@
 """vLLM's budget, which is ours too."""
 
-from cachelaw_spec.budget.formula import budget_of, scheduler_fault
+from cachelaw_spec.budget.formula import budget_of, can_be_scheduled
 from cachelaw_spec.budget.operations import Build, Built, Emptied, ResetCache, Traits
 from cachelaw_spec.contract import Profile
 
 
 def answer(build: Build) -> Built:
-    budget = None if scheduler_fault(build.settings) else budget_of(build)
+    budget = budget_of(build) if can_be_scheduled(build.settings) else None
     return Built(budget, "" if budget else "max_num_batched_tokens is too small")
 
 

@@ -1,6 +1,5 @@
 """Settings under which some request could never be scheduled are refused at start-up."""
 
-from cachelaw_spec.budget.formula import scheduler_fault
 from cachelaw_spec.budget.model import claim
 from cachelaw_spec.budget.operations import Built, Settings
 from cachelaw_spec.contract import Evidence, Law, Violation
@@ -8,10 +7,13 @@ from cachelaw_spec.contract import Evidence, Law, Violation
 
 def why_impossible(settings: Settings, largest: int) -> str | None:
     """What must go into one batch and does not fit, given the tokens of the largest item."""
-    fault = scheduler_fault(settings)
-    if not fault and not settings.chunked_mm_input and largest > settings.max_num_batched_tokens:
-        return "a whole item exceeds a batch"
-    return fault
+    indivisible = (
+        (True, settings.max_num_seqs, "a batch has fewer tokens than sequences"),
+        (not settings.chunked_prefill, settings.max_model_len, "a whole prompt exceeds a batch"),
+        (not settings.chunked_mm_input, largest, "a whole item exceeds a batch"),
+    )
+    batch = settings.max_num_batched_tokens
+    return next((fault for whole, tokens, fault in indivisible if whole and tokens > batch), None)
 
 
 IMPOSSIBLE_IS_REFUSED = Law(
