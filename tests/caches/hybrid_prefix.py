@@ -60,9 +60,9 @@ class NeverSlides(HybridToy):
 @breaks("blocks-are-conserved", "blocks are lost")
 class SlidingLeaksTheBlocks(HybridToy):
     def slide(self, sequence):
-        line = list(self.line)
+        queue = list(self.free_queue)
         super().slide(sequence)
-        self.line = line
+        self.free_queue = queue
 
 
 @breaks("hit-is-longest", "misses a prompt block")

@@ -10,9 +10,9 @@ class EvictsAtRandom(PublishesAtCommit):
     """Unseeded, so that the same history gets other answers the next time."""
 
     def take(self):
-        unkeyed = [block for block in self.line if block not in self.keys]
-        victim = random.SystemRandom().choice(unkeyed or self.line)
-        self.line.sort(key=lambda block: block != victim)
+        unkeyed = [block for block in self.free_queue if block not in self.keys]
+        victim = random.SystemRandom().choice(unkeyed or self.free_queue)
+        self.free_queue.sort(key=lambda block: block != victim)
         return super().take()
 
 
@@ -44,7 +44,10 @@ class LikeSglang(PublishesAtCommit):
         super().leave(sequence, finished)
 
     def has_room(self, missing, hit):
-        if sum(block not in self.keys for block in self.line) < missing + self.traits.spare_blocks:
+        if (
+            sum(block not in self.keys for block in self.free_queue)
+            < missing + self.traits.spare_blocks
+        ):
             needed = {block for block in self.keys if self.holders[block] or block in hit}
             self.keys = {block: key for block, key in self.keys.items() if block in needed}
         return super().has_room(missing, hit)
@@ -110,11 +113,11 @@ class LoraKeyedByPathAndHeadFirst(Toy):
         return sequence.prompt.lora and sequence.prompt.lora.path
 
     def give_back(self, freed):
-        self.line += reversed(freed)
+        self.free_queue += reversed(freed)
 
 
 class FirstCopyWins(PublishesAtCommit):
-    """A duplicate never enters the index, so a held block can miss once its twin is evicted."""
+    """A duplicate never enters the index, so a held block can miss once the first is evicted."""
 
     def publish(self, sequence, tokens):
         before = dict(self.keys)
@@ -130,7 +133,7 @@ class KeepsAWatermarkAndLooksAhead(PublishesAtCommit):
 
     def start(self, sequence, chunk):
         needed = self.blocks_needed(sequence, len(sequence.tokens))
-        if self.busy() and needed + self.num_blocks // 4 > len(self.line):
+        if self.busy() and needed + self.num_blocks // 4 > len(self.free_queue):
             return None
         return super().start(sequence, chunk)
 

@@ -25,7 +25,7 @@ class Toy:
 
     def __init__(self, config):
         self.size, self.num_blocks = config.block_size, config.num_blocks
-        self.line = list(range(1, config.num_blocks + 1))
+        self.free_queue = list(range(1, config.num_blocks + 1))
         self.holders = Counter()
         self.keys = {}  # block -> key, the oldest first
         self.sequences = {}
@@ -90,14 +90,14 @@ class Toy:
     # The pool
 
     def free_count(self):
-        return len(self.line)
+        return len(self.free_queue)
 
     def hold(self, blocks):
         self.holders.update(blocks)
-        self.line = [block for block in self.line if block not in blocks]
+        self.free_queue = [block for block in self.free_queue if block not in blocks]
 
     def take(self):
-        block = self.line.pop(0)
+        block = self.free_queue.pop(0)
         self.keys.pop(block, None)
         self.holders[block] = 1
         return block
@@ -106,11 +106,13 @@ class Toy:
         return -(-(end + len(sequence.drafts)) // self.size)
 
     def has_room(self, missing, hit):
-        return missing + sum(block in self.line for block in hit) <= len(self.line)
+        return missing + sum(block in self.free_queue for block in hit) <= len(self.free_queue)
 
     def give_back(self, freed):
         unkeyed = [block for block in freed if block not in self.keys]
-        self.line = unkeyed + self.line + [block for block in freed if block in self.keys]
+        self.free_queue = (
+            unkeyed + self.free_queue + [block for block in freed if block in self.keys]
+        )
 
     def drop(self, table):
         self.holders.subtract(table)

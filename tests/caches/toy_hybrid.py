@@ -40,7 +40,7 @@ class HybridToy:
     def __init__(self, config):
         self.config, self.size, self.groups = config, config.block_size, config.groups
         self.lookahead = config.lookahead
-        self.line = list(range(config.num_blocks))
+        self.free_queue = list(range(config.num_blocks))
         self.holders = Counter()
         self.keys = {}  # block -> (group, key), the oldest first
         self.sequences, self.events = {}, []
@@ -106,10 +106,10 @@ class HybridToy:
 
     def hold(self, blocks):
         self.holders.update(block for block in blocks if block is not None)
-        self.line = [block for block in self.line if block not in blocks]
+        self.free_queue = [block for block in self.free_queue if block not in blocks]
 
     def take(self):
-        block = self.line.pop(0)
+        block = self.free_queue.pop(0)
         if block in self.keys:
             self.removed(*self.keys.pop(block))
         self.holders[block] += 1
@@ -121,7 +121,7 @@ class HybridToy:
     def drop(self, blocks):
         for block in (block for block in reversed(blocks) if block is not None):
             self.holders[block] -= 1
-            self.line += [block] * (self.holders[block] == 0)
+            self.free_queue += [block] * (self.holders[block] == 0)
 
     def slide(self, sequence):
         for group, table in enumerate(sequence.tables):
@@ -142,8 +142,8 @@ class HybridToy:
         length, is_new = len(sequence.text.tokens), not sequence.tables
         end = min(sequence.scheduled + (0 if sequence.loading else chunk or length), length)
         blocks = self.config.blocks_for(end if sequence.loading else self.slots(end + drafts))
-        idle = sum(block in self.line for table in tables for block in table)
-        if idle + sum(max(0, blocks - len(table)) for table in tables) > len(self.line):
+        idle = sum(block in self.free_queue for table in tables for block in table)
+        if idle + sum(max(0, blocks - len(table)) for table in tables) > len(self.free_queue):
             return False
         self.fill(tables, blocks, is_new)
         sequence.tables, sequence.scheduled = tables, end
@@ -226,7 +226,7 @@ class HybridToy:
             hit_tokens=hit,
             tables=first,
             other_tables=tuple(others),
-            free_blocks=len(self.line),
+            free_blocks=len(self.free_queue),
             events=tuple(events) if self.config.events else (),
         )
 

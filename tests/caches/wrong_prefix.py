@@ -157,7 +157,7 @@ class EvictionKeepsTheKeyUntilRepublished(Toy):
 @breaks("reset-is-total")
 class ResetMissesTheLastBlockInLine(Toy):
     def reset(self):
-        kept = {block: self.keys[block] for block in self.line[-1:] if block in self.keys}
+        kept = {block: self.keys[block] for block in self.free_queue[-1:] if block in self.keys}
         done = super().reset()
         self.keys |= kept
         return done
@@ -185,7 +185,7 @@ class PublishesOnAfterAReset(PublishesAtCommit):
 
 
 @breaks("held-blocks-are-safe")
-class HitStaysInTheFreeLine(Toy):
+class HitStaysInTheFreeQueue(Toy):
     def hold(self, blocks):
         self.holders.update(blocks)
 
@@ -215,7 +215,7 @@ class SpareDraftBlocksLeak(Toy):
 class AbortFreesAPreemptedRequestAgain(Toy):
     def leave(self, sequence, finished):
         if not sequence.table:
-            self.line += sequence.last_table[-1:]
+            self.free_queue += sequence.last_table[-1:]
         sequence.last_table = sequence.table
         super().leave(sequence, finished)
 
@@ -239,7 +239,7 @@ class RoomForOnlyOneDraft(Toy):
 @breaks("tables-are-stable")
 class MovesAPartialBlockWithoutCopying(Toy):
     def allocate(self, sequence, chunk, hit=()):
-        if sequence.scheduled % self.size and len(self.line) > 4:
+        if sequence.scheduled % self.size and len(self.free_queue) > 4:
             index = sequence.scheduled // self.size
             old, sequence.table[index] = sequence.table[index], self.take()
             self.drop([old])
@@ -272,7 +272,7 @@ class RefusalKeepsTheHit(Toy):
 @breaks("calls-succeed", "admit raised IndexError")
 class ForgetsThatIdleHitsTakeRoom(Toy):
     def has_room(self, missing, hit):
-        return missing <= len(self.line)
+        return missing <= len(self.free_queue)
 
 
 # Safe, but of little use
@@ -290,7 +290,7 @@ class RecycledBlocksAreNeverCachedAgain(Toy):
     recycled = frozenset()
 
     def take(self):
-        self.recycled |= {self.line[0]} & self.keys.keys()
+        self.recycled |= {self.free_queue[0]} & self.keys.keys()
         return super().take()
 
     def find(self, key):
@@ -315,7 +315,7 @@ class EvictsOnRefusalWithoutSayingSo(Toy):
 @breaks("what-fits-is-admitted")
 class CountsCachedBlocksAsTakenWhileBusy(Toy):
     def has_room(self, missing, hit):
-        unkeyed = sum(block not in self.keys for block in self.line)
+        unkeyed = sum(block not in self.keys for block in self.free_queue)
         return super().has_room(missing, hit) and (missing <= unkeyed or not self.busy())
 
 
@@ -351,7 +351,7 @@ class FreesHeadFirst(Toy):
 @breaks("follows-profile")
 class UnkeyedBlocksJoinTheBack(Toy):
     def give_back(self, freed):
-        self.line += freed
+        self.free_queue += freed
 
 
 @breaks("follows-profile")

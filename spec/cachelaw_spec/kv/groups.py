@@ -8,7 +8,7 @@ A kind answers two questions, and laws ask the kind instead of knowing it:
 `Group` gives the answers of full attention. Another kind is a subclass, in a file of its own.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from cachelaw_spec.kv.identity import Prompt, prefix_of
@@ -64,6 +64,9 @@ class Group:
     def decided_by(self, tokens: int) -> int:
         """The inverse: how many leading positions this many tokens decide."""
         return max(0, tokens - self.lookahead)
+
+    def without_draft_model(self) -> "Group":
+        return replace(self, lookahead=0)
 
     def slot(self, text: Prompt, position: int, writer: str = "") -> Slot:
         """What a forward pass over a text leaves at a position."""

@@ -5,9 +5,8 @@ next forward pass. A `delayed` load runs beside that pass instead: the request s
 and until the commit its blocks hold nothing that another request could read.
 """
 
-from cachelaw_spec.contract import Law
-from cachelaw_spec.kv import Address
-from cachelaw_spec.prefix.state import State
+from cachelaw_spec.contract import Law, Violation
+from cachelaw_spec.prefix.state import Read, State
 
 LOADS_LAND_FIRST = Law(
     "prefix.loads-land-first",
@@ -19,5 +18,8 @@ LOADS_LAND_FIRST = Law(
 )
 
 
-def is_loading(state: State, address: Address) -> bool:
-    return address in state.planned and state.requests[state.planned[address].writer].loading
+def check_read(state: State, read: Read) -> list[Violation]:
+    """A slot that is only planned may be hit, unless it is a load that will write it."""
+    slot = state.planned.get(read.address)
+    loading = slot is not None and state.requests[slot.writer].loading
+    return [read.breaks(LOADS_LAND_FIRST, "still loading")] if loading else []

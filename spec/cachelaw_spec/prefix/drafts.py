@@ -5,10 +5,7 @@ the tokens that follow each position. `Group.depends_on` says how many. So a blo
 once those tokens are known, and two requests that part just after it cannot share it.
 """
 
-from collections.abc import Iterator
-
 from cachelaw_spec.contract import Law, Violation
-from cachelaw_spec.copying import replace
 from cachelaw_spec.kv import Address, Group, Prompt, Slot, describe, followed_by
 from cachelaw_spec.prefix.state import Read, Request, State
 
@@ -30,17 +27,16 @@ LOOKAHEAD_IS_SOUND = Law(
 )
 
 
-def check_read(read: Read) -> Iterator[Violation]:
-    """Judge a faulty read that the laws of `model` allow."""
-    match read.found, read.wanted:
-        case Slot(draft=True), _:
-            yield read.breaks(DRAFTS_STAY_PRIVATE, "written for a draft")
-        case Slot(writer=writer, draft_prefix=Prompt() as found), Slot(
-            draft_prefix=Prompt() as own
-        ):
-            expected = f"draft KV of {describe(own)}"
-            observed = f"block {read.address[0]} holds {writer}'s draft KV of {describe(found)}"
-            yield Violation(LOOKAHEAD_IS_SOUND, "followed by something else", expected, observed)
+def check_read(read: Read) -> list[Violation]:
+    """Judge a slot that has the right prefix."""
+    if not read.found or not read.fault:
+        return []
+    if read.fault.kind == "draft":
+        return [read.breaks(DRAFTS_STAY_PRIVATE, "written for a draft")]
+    own, found = (describe(slot.draft_prefix or slot.prefix) for slot in (read.wanted, read.found))
+    expected = f"draft KV of {own}"
+    observed = f"block {read.address[0]} holds {read.found.writer}'s draft KV of {found}"
+    return [Violation(LOOKAHEAD_IS_SOUND, "followed by something else", expected, observed)]
 
 
 def forbidding_law(slot: Slot, wanted: Slot) -> Law | None:
@@ -55,7 +51,7 @@ def slots(state: State, name: str, group: Group) -> dict[Address, Slot]:
     request = state.requests[name]
     text = followed_by(request.content, request.drafts)
     addresses = state.addresses(name, group, len(request.content.tokens), len(text.tokens))
-    return {at: group.slot(text, p, name)._replace(draft=True) for p, at in addresses.items()}
+    return {at: group.slot(text, nth, name)._replace(draft=True) for nth, at in addresses.items()}
 
 
 def decided_slots(state: State, name: str, decoded: Prompt) -> dict[Address, Slot]:
@@ -86,12 +82,12 @@ def slots_allowed(state: State, request: Request, group: Group) -> int:
     return group.depends_on(drafted) + state.traits.lookahead_tokens
 
 
-def shortens_hits(state: State) -> bool:
-    """Whether the engine keys blocks as if it had no draft model, and cuts hits short instead."""
-    return state.traits.shortens_hits and state.config.lookahead > 0
-
-
 def keyed_groups(state: State) -> tuple[Group, ...]:
-    """The groups as the engine's keys see them."""
+    """The groups as the engine's keys see them. Some engines key as if they had no draft model."""
     groups = state.config.kv_groups
-    return tuple(replace(each, lookahead=0) for each in groups) if shortens_hits(state) else groups
+    return tuple(map(Group.without_draft_model, groups)) if state.traits.shortens_hits else groups
+
+
+def shortens_hits(state: State) -> bool:
+    """Whether the keys leave something out, so that the engine has to cut its hits short."""
+    return keyed_groups(state) != state.config.kv_groups

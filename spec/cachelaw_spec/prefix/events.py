@@ -40,9 +40,9 @@ def consume(
         elif event.keys:
             meanings = _meanings(index, event, storable, keyed.block_size)
             evidence += _check_stored(state, index, event, meanings)
-            # The keys of an event that means nothing still count, so that it is blamed only once.
-            anything = [[prefix] * len(event.keys) for blocks in storable for prefix in blocks]
-            evidence += _store(state, index, event, meanings or anything)
+            if not meanings:  # Its keys then stand for anything, so that it is blamed only once.
+                meanings = [[prefix] * len(event.keys) for blocks in storable for prefix in blocks]
+            evidence += _store(state, index, event, meanings)
     return replace(state, announced=FrozenMap(index)), evidence
 
 

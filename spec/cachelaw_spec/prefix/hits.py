@@ -4,12 +4,13 @@ A miss tests the laws too. If the pool holds a block that would fit but for one 
 engine that overlooks that thing would have hit it.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain, product
 
 from cachelaw_spec.contract import Evidence, Law, Violation
 from cachelaw_spec.copying import replace
-from cachelaw_spec.kv import Group, Prompt, differences, prefix_of, stamp
+from cachelaw_spec.frozen import FrozenMap
+from cachelaw_spec.kv import Address, Group, differences, prefix_of, stamp
 from cachelaw_spec.prefix import connector, drafts, model
 from cachelaw_spec.prefix.state import Read, State
 
@@ -47,7 +48,7 @@ def check_reuse(state: State, name: str, group: Group, start: int, end: int) -> 
     for first in range(start - start % size, end, size):
         block = model.reads(state, name, group, max(first, start), min(first + size, end))
         for read in reversed([*block]):
-            if violations := [*_check_read(state, read)]:
+            if violations := _check_read(state, read):
                 return violations
     return []
 
@@ -78,31 +79,29 @@ NO_STALE_NAMES = Law(
 )
 
 
-def _check_read(state: State, read: Read) -> Iterator[Violation]:
+def _check_read(state: State, read: Read) -> list[Violation]:
     """Blame the law that says most about the cause. KV that crosses from one salt to another
     breaks their isolation as well, whatever else is wrong with it."""
     parts = read.fault.parts if read.fault else frozenset()
+    if parts == {"salt"}:
+        return [read.breaks(SALTS_ARE_ISOLATED, "differs in salt", parts)]
     if "tokens" in parts and read.address[0] in state.overwritten.get(read.wanted.prefix, ()):
-        yield read.breaks(NO_STALE_NAMES, "block was overwritten")
-    elif parts == {"salt"}:
-        yield read.breaks(SALTS_ARE_ISOLATED, "differs in salt", parts)
-    elif read.fault and read.fault.kind in ("unwritten", "other prefix", "before reset"):
-        yield from model.check_read(read)
-    elif connector.is_loading(state, read.address):
-        yield read.breaks(connector.LOADS_LAND_FIRST, "still loading")
-    elif read.fault:
-        yield from drafts.check_read(read)
-    if parts > {"salt"}:  # With no parts of its own, or it would pass for the simpler fault.
-        yield read.breaks(SALTS_ARE_ISOLATED, "differs in salt")
+        found = [read.breaks(NO_STALE_NAMES, "block was overwritten")]
+    else:
+        found = model.check_read(read) or connector.check_read(state, read)
+        found = found or drafts.check_read(read)
+    if "salt" in parts:  # With no parts of its own, or it would pass for the simpler fault.
+        found.append(read.breaks(SALTS_ARE_ISOLATED, "differs in salt"))
+    return found
 
 
-def note_overwritten(before: State, after: State) -> State:
-    """Remember where each prefix was that planning has just wiped out."""
-    lost: dict[Prompt, frozenset[int]] = {}
-    for block, offset in before.memory.device.keys() - after.memory.device.keys():
-        prefix = before.memory.device[block, offset].prefix
-        lost[prefix] = lost.get(prefix, after.overwritten.get(prefix, frozenset())) | {block}
-    return replace(after, overwritten=after.overwritten.updated(lost)) if lost else after
+def note_overwritten(state: State, addresses: Iterable[Address]) -> State:
+    """Remember which prefixes these slots held, before they are given new contents."""
+    blocks = dict(state.overwritten)
+    for block, offset in state.memory.device.keys() & addresses:
+        prefix = state.memory.device[block, offset].prefix
+        blocks[prefix] = blocks.get(prefix, frozenset()) | {block}
+    return replace(state, overwritten=FrozenMap(blocks))
 
 
 def _tested_by_miss(state: State, name: str, end: int) -> Iterator[Law]:

@@ -120,8 +120,8 @@ def _allocate(before: State, after: State, call: ops.Allocation, outcome: ops.Ou
     evidence += [*model.check_ownership(after, name), *windows.check_slid(after, name)]
 
     after = eviction.note_computed(eviction.note_taken(before, after, name), after.requests[name])
-    planned = model.plan_writes(after, _slots_to_write(after, name))
-    return hits.note_overwritten(after, planned), evidence
+    slots = _slots_to_write(after, name)
+    return model.plan_writes(hits.note_overwritten(after, slots), slots), evidence
 
 
 def _as_asked(state: State, call: ops.Allocation | ops.Departure) -> Request:
@@ -166,7 +166,8 @@ def _slots_to_write(state: State, name: str) -> dict[Address, Slot]:
     slots: dict[Address, Slot] = {}
     for group in state.config.kv_groups:
         addresses = state.addresses(name, group, request.computed, request.scheduled)
-        slots |= {at: group.slot(request.content, p, name) for p, at in addresses.items()}
+        for position, address in addresses.items():
+            slots[address] = group.slot(request.content, position, name)
         if request.drafts:
             slots |= drafts.slots(state, name, group)
     return outdated(slots) if request.computed_at_reset else slots

@@ -5,7 +5,7 @@ An engine keeps KV in a pool of blocks, and gives each request a table of the bl
 them: a *hit*. When a request leaves, its blocks keep their KV until they are handed out again.
 
 The judge knows nothing of the engine's index. It believes the tables, and plays the forward passes
-on a shadow memory, in which a slot holds the prefix that its KV was computed from.
+on a shadow memory, in which a *slot*, one token's KV, holds the prefix that it was computed from.
 """
 
 from collections.abc import Iterator
@@ -33,8 +33,8 @@ def forward_pass(state: State) -> State:
     return replace(state, memory=memory, requests=requests, planned=FrozenMap())
 
 
-# A HIT IS SOUND if each slot of it holds what the request would have computed there itself: KV of
-# the same prefix, written by the time that it is read, and not before the last reset.
+# When is a hit sound? When each of its slots holds what the request would have computed there:
+# KV of the same prefix, written by the time that it is read, and not before the last reset.
 
 HIT_IS_SOUND = Law(
     "prefix.hit-is-sound",
@@ -59,18 +59,20 @@ def reads(state: State, name: str, group: kv.Group, start: int, end: int) -> Ite
         yield Read(address, found, wanted, kv.diagnose(found, wanted, group))
 
 
-def check_read(read: Read) -> Iterator[Violation]:
+def check_read(read: Read) -> list[Violation]:
+    """Judge one slot of a hit. `kv.differences` says which parts make two prefixes differ."""
     match read.fault:
         case kv.Fault("unwritten"):
-            yield read.breaks(WRITTEN_BEFORE_READ, "never written")
+            return [read.breaks(WRITTEN_BEFORE_READ, "never written")]
         case kv.Fault("other prefix", parts):
-            yield read.breaks(HIT_IS_SOUND, "differs in " + ", ".join(sorted(parts)), parts)
+            return [read.breaks(HIT_IS_SOUND, "differs in " + ", ".join(sorted(parts)), parts)]
         case kv.Fault("before reset"):
-            yield read.breaks(RESET_IS_TOTAL, "written before the reset")
+            return [read.breaks(RESET_IS_TOTAL, "written before the reset")]
+    return []
 
 
-# A BLOCK MAY BE EVICTED, by handing it out to be written, only while no request holds it. Which
-# one goes is the engine's choice. But none may go until the pool has been used up: see `eviction`.
+# When may a block be evicted, that is, handed out to be written? Never while a request holds it,
+# and not before the unused blocks may have run out (see `eviction`). Which goes is left open.
 
 HELD_BLOCKS_ARE_SAFE = Law(
     "prefix.held-blocks-are-safe",
@@ -100,8 +102,8 @@ def check_ownership(state: State, name: str) -> Evidence:
             return
 
 
-# A RESET follows a change of weights. It may be refused while requests run. If it succeeds, no KV
-# from before it is ever hit again, in any tier, and nor is KV that is computed on top of such KV.
+# What does a reset promise? It follows a change of weights, and may be refused while requests run.
+# If it succeeds, no KV from before it is hit again, in any tier, nor any computed on top of that.
 
 RESET_IS_TOTAL = Law(
     "prefix.reset-is-total",
@@ -119,8 +121,6 @@ def reset(state: State) -> State:
         for name, request in state.running().items()
     }
     tainted = {at: slot for at, slot in state.planned.items() if survivors[slot.writer].computed}
-    planned, requests = (
-        state.planned.updated(kv.outdated(tainted)),
-        state.requests.updated(survivors),
-    )
+    planned = state.planned.updated(kv.outdated(tainted))
+    requests = state.requests.updated(survivors)
     return replace(state, memory=state.memory.reset(), planned=planned, requests=requests)

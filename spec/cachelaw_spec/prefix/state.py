@@ -129,7 +129,8 @@ class State:
         return [each for table in self.tables.get(name, ()) for each in table if each is not None]
 
     def held_blocks(self, except_by: str | None = None) -> set[int]:
-        return {each for name in self.tables if name != except_by for each in self.blocks_of(name)}
+        tables = [table for name, own in self.tables.items() if name != except_by for table in own]
+        return {block for table in tables for block in table if block is not None}
 
     def addresses(self, name: str, group: Group, start: int, end: int) -> dict[int, Address]:
         """Where a request keeps the positions from `start` to `end`, as far as it has blocks."""

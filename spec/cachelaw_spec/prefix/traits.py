@@ -1,5 +1,6 @@
 """The ways in which correct prefix caches differ, as far as the judge needs to be told."""
 
+import functools
 from dataclasses import dataclass
 from typing import Literal
 
@@ -53,7 +54,7 @@ class Traits:
     shortens_hits: bool = trait(
         False,
         "Keys leave the lookahead out, and hits are cut short instead. "
-        "With a lookahead, no hit is then owed.",
+        "With a lookahead, any miss is then allowed.",
     )
     spare_blocks: int = trait(0, "How many blocks beyond its need an allocation may evict for.")
     lookahead_tokens: int = trait(0, "How many slots beyond its tokens an allocation may ask for.")
@@ -106,6 +107,7 @@ def why_unsupported(config: Config, traits: Traits) -> str | None:
     return None
 
 
+@functools.lru_cache
 def _has_layout(windows: tuple[int | None, ...], layouts: tuple[str, ...]) -> bool:
     """Whether the windows are full, equal and unequal just where a layout's letters are."""
     return any(

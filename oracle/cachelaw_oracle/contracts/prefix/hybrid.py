@@ -7,15 +7,7 @@ from cachelaw_oracle.contracts.prefix import prompts
 from cachelaw_oracle.contracts.prefix.plans import longest_prompt
 from cachelaw_oracle.contracts.prefix.scene import Scene, one_more
 from cachelaw_oracle.search.generator import Operations, one_in, pick
-from cachelaw_spec.prefix import (
-    Abort,
-    Admit,
-    Advance,
-    Commit,
-    Prompt,
-    Release,
-    Resume,
-)
+from cachelaw_spec.prefix import Abort, Admit, Advance, Commit, Prompt, Release, Resume
 
 
 def evict_behind_window(scene: Scene) -> Operations:
@@ -47,17 +39,15 @@ def _stranger(scene: Scene, blocks: int) -> Operations:
 
 
 def _back(scene: Scene, tokens: tuple[int, ...]) -> Operations:
-    supplied = "connector" in scene.plan.features and one_in(scene.draw, 2)
-    name, external = scene.new_name(2), (len(tokens) - 1) * supplied
+    has_external = "connector" in scene.plan.features and one_in(scene.draw, 2)
+    name, external = scene.new_name(2), (len(tokens) - 1) * has_external
     return Admit(name, Prompt(tokens), external=external), Commit(), Release(name)
 
 
 def load(scene: Scene) -> Operations:
     """The same prompt comes while a connector loads it, or once that is done or given up."""
-    name, prompt = (
-        scene.new_name(),
-        one_more(prompts.fresh(scene.draw, scene.plan), scene.plan.config),
-    )
+    name = scene.new_name()
+    prompt = one_more(prompts.fresh(scene.draw, scene.plan), scene.plan.config)
     meanwhile = pick(scene.draw, ((), (), (Commit(),), (Abort(name),)))
     loading = Admit(name, prompt, external=len(prompt.tokens) - 1, delayed=True)
     return loading, *meanwhile, *scene.visit(prompt, 1)
@@ -66,11 +56,8 @@ def load(scene: Scene) -> Operations:
 def with_connector(scene: Scene, move: Operations) -> Iterator[object]:
     """A connector has some or nearly all of a text, of one request in three."""
     for operation in move:
-        if (
-            not isinstance(operation, Admit | Resume)
-            or operation.external
-            or not one_in(scene.draw, 3)
-        ):
+        local = isinstance(operation, Admit | Resume) and not operation.external
+        if not local or not one_in(scene.draw, 3):
             yield operation
             continue
         known = scene.state.requests.get(operation.request)

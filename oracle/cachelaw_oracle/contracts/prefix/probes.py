@@ -7,14 +7,7 @@ from cachelaw_oracle.contracts.prefix.plans import longest_prompt
 from cachelaw_oracle.contracts.prefix.scene import contents, drain, one_more
 from cachelaw_oracle.core.history import Step
 from cachelaw_oracle.search.generator import Operations
-from cachelaw_spec.prefix import (
-    Abort,
-    Admit,
-    Commit,
-    Config,
-    Prompt,
-    Release,
-)
+from cachelaw_spec.prefix import Abort, Admit, Commit, Config, Prompt, Release
 from cachelaw_spec.prefix.garbage import TURNOVERS
 from cachelaw_spec.prefix.state import State
 

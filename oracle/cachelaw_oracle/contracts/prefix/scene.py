@@ -9,14 +9,7 @@ from cachelaw_oracle.contracts.prefix import prompts
 from cachelaw_oracle.core.history import Step
 from cachelaw_oracle.search.generator import Operations, Plan, pick
 from cachelaw_spec.kv import followed_by
-from cachelaw_spec.prefix import (
-    Admit,
-    Commit,
-    Config,
-    Extend,
-    Prompt,
-    Release,
-)
+from cachelaw_spec.prefix import Admit, Commit, Config, Extend, Prompt, Release
 from cachelaw_spec.prefix.state import State
 
 

@@ -134,13 +134,13 @@ def publish(pool: Pool, name: str) -> Pool:
     """Name the blocks that will be full after the forward pass, once their tokens decide them."""
     config, content, holding = pool.config, pool.contents[name], pool.holdings[name]
     end = min(config.kv_groups[0].depends_on(holding.scheduled), len(content.tokens))
-    texts = config.kv_groups[0].block_prefixes(content, end)
+    prefixes = config.kv_groups[0].block_prefixes(content, end)
     keys = tuple(
-        ((group, texts[index]), block)
-        for group, index in product(config.groups, range(holding.published, len(texts)))
+        ((group, prefixes[index]), block)
+        for group, index in product(config.groups, range(holding.published, len(prefixes)))
         if (block := holding.tables[group][index]) is not None
     )
-    holding = Holding(holding.tables, holding.scheduled, len(texts))
+    holding = Holding(holding.tables, holding.scheduled, len(prefixes))
     return replace(pool, keys=pool.keys + keys, holdings=pool.holdings.updated({name: holding}))
 
 
@@ -194,20 +194,11 @@ _TRAITS = Traits(
     decoded_visible_at="allocation",
     caller_ensures_written=True,
 )
-
+_SUMMARIES = {
+    "vllm-0.11": "The least recently released block goes first, the deepest of a request first.",
+    "vllm-0.35": "The same, except that released blocks without a key go before all others.",
+}
 PROFILES = {
-    "vllm-0.11": Profile(
-        "The least recently released block goes first, the deepest of a request first.",
-        _TRAITS,
-        partial(start, unkeyed_first=False),
-        step,
-        binds,
-    ),
-    "vllm-0.35": Profile(
-        "The same, except that released blocks without a key go before all others.",
-        _TRAITS,
-        partial(start, unkeyed_first=True),
-        step,
-        binds,
-    ),
+    name: Profile(summary, _TRAITS, partial(start, unkeyed_first=name == "vllm-0.35"), step, binds)
+    for name, summary in _SUMMARIES.items()
 }
