@@ -7,12 +7,14 @@ import itertools
 from collections import deque
 from functools import partial
 
+from cachelaw.engines.vllm import releases  # Before vLLM, whose platform it chooses.
+
+# isort: split
 import vllm
 from vllm.utils.hashing import get_hash_fn_by_name
 from vllm.v1.core.kv_cache_utils import get_request_block_hasher, init_none_hash
 from vllm.v1.request import Request
 
-from cachelaw.engines.vllm import releases
 from cachelaw_impl.prefix import HybridCache, PrefixCache
 
 BLOCK_SIZE = 16

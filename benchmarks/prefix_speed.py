@@ -189,7 +189,7 @@ def main(trace, requests, sglang, only):
         headers = ("Work", "Ours", "Peer", "Ratio", "Target")
         show(headers, (each for rows in chosen for each in rows))
     if "tensors" in wanted:
-        show(("Work", "Ours", "One copy", "Ratio", "Target"), tensor_rows())
+        show(("Work", "Ours", "One copy", "Ratio"), tensor_rows())
     if "scaling" in wanted:
         show(("Work", "Small", "Large", "Ratio"), scaling_rows())
 

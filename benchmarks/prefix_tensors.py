@@ -20,12 +20,11 @@ def compare(title, device, ours, plain):
             if device == "cuda":
                 torch.cuda.synchronize()
             best[index] = min(best[index], time.perf_counter() - started)
-    times = (f"{1e3 * seconds:.2f} ms" for seconds in best)
-    return f"{title} ({device})", *times, f"{best[0] / best[1]:.2f}", "1.3"
+    return title, *best
 
 
-def tensor_rows():
-    device = "cuda" if torch.cuda.is_available() else "cpu"
+def device_rows(device):
+    """Each work, with our seconds and the plain copy's. `./dev gpu` runs this too."""
     torch.set_num_threads(1)
     torch.manual_seed(0)
     source, target = (torch.ones(2**26, dtype=torch.bfloat16, device=device) for _ in range(2))
@@ -41,6 +40,13 @@ def tensor_rows():
     out, back = ([Transfer(way, b, slot) for slot, b in enumerate(blocks)] for way in (True, False))
     yield compare("Offload 128 MiB", device, lambda: pool.transfer(out), lambda: host.copy_(source))
     yield compare("Load 128 MiB", device, lambda: pool.transfer(back), lambda: target.copy_(host))
+
+
+def tensor_rows():
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    for title, ours, plain in device_rows(device):
+        times = (f"{1e3 * seconds:.2f} ms" for seconds in (ours, plain))
+        yield f"{title} ({device})", *times, f"{ours / plain:.2f}"
 
 
 if __name__ == "__main__":

@@ -71,7 +71,8 @@ class NeverLooksAtTheHost(ReferencePrefix):
 class OffloadsOnlyTheFirstLayer(with_torch.ReferenceTensors):
     def transfers(self):
         transfers = super().transfers()
-        self.pool._host[:, 1:] = 0
+        for chunk in self.pool._host.chunks:
+            chunk[:, 1:] = 0
         return transfers
 
 

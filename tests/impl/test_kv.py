@@ -1,19 +1,25 @@
 """The tensor side. The oracle checks it together with the index in test_prefix_laws."""
 
+import random
+from types import SimpleNamespace
+
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from cachelaw_impl.kv import BatchTables, KVPool
+from cachelaw_impl.kv.host import chunk_lengths
 from cachelaw_impl.prefix import Transfer, UnknownRequestError
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
-each_device = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
+CUDA = pytest.param("cuda", marks=(needs_gpu, pytest.mark.cuda))
+each_device = pytest.mark.parametrize("device", ["cpu", CUDA])
 DTYPES = [torch.float32, torch.float16, torch.bfloat16, torch.float8_e4m3fn, torch.float8_e5m2]
 
 
 def new_pool(device, dtype=torch.float32, **sizes):
     shape = {"num_layers": 2, "num_blocks": 4, "block_size": 2, "num_heads": 3, "head_size": 4}
-    return KVPool(**shape | sizes, dtype=dtype, device=device, host_blocks=2)
+    return KVPool(**shape | {"host_blocks": 2} | sizes, dtype=dtype, device=device)
 
 
 def random_bits(dtype, device, *shape):
@@ -78,6 +84,7 @@ def test_a_step_stays_on_its_device_and_reads_nothing_back():
 
 
 @needs_gpu
+@pytest.mark.cuda
 def test_a_step_never_synchronises():
     whole_step("cuda")  # Warms the allocators up.
     torch.cuda.set_sync_debug_mode("error")
@@ -88,6 +95,7 @@ def test_a_step_never_synchronises():
 
 
 @needs_gpu
+@pytest.mark.cuda
 def test_a_block_in_flight_is_neither_read_nor_overwritten():
     """Blocks of 64 MiB take far longer to cross the bus than to be written on the device."""
     pool = new_pool("cuda", num_layers=1, block_size=2048, num_heads=32, head_size=128)
@@ -98,6 +106,101 @@ def test_a_block_in_flight_is_neither_read_nor_overwritten():
         pool.write(0, slots, -rows, -rows)
         pool.transfer([Transfer(False, 2, 0)])
         assert all((half == turn).all() for half in pool.gather(0, slots[:1] * 0 + 2))
+
+
+@needs_gpu
+@pytest.mark.cuda
+def test_a_graph_is_captured_after_a_transfer_and_its_replay_sees_later_ones():
+    pool, table = new_pool("cuda"), torch.tensor([2], device="cuda")
+    slots, rows = torch.tensor([2, 3], device="cuda"), torch.ones(2, 3, 4, device="cuda")
+    pool.gather(0, table)
+    pool.transfer([Transfer(True, 1, 0)])
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        keys, _ = pool.gather(0, table)
+    for turn in range(1, 4):
+        pool.write(0, slots, rows * turn, rows)
+        pool.transfer([Transfer(True, 1, 0), Transfer(False, 2, 0)])
+        graph.replay()
+        assert (keys == turn).all()
+
+
+@needs_gpu
+@pytest.mark.cuda
+def test_another_stream_waits_for_a_load():
+    pool = new_pool("cuda", num_layers=1, block_size=2048, num_heads=32, head_size=128)
+    table, other = torch.tensor([2], device="cuda"), torch.cuda.Stream()
+    pool.layer(0)[0][1] = 7
+    torch.cuda.synchronize()
+    pool.transfer([Transfer(True, 1, 0), Transfer(False, 2, 0)])
+    with torch.cuda.stream(other):
+        assert (pool.gather(0, table)[0] == 7).all()
+    assert all(chunk.is_pinned() for chunk in pool._host.chunks)
+
+
+@pytest.mark.parametrize(
+    ("capturing", "done", "calls"),
+    [(True, False, []), (False, False, ["query", "wait"] * 2), (False, True, ["query"])],
+)
+def test_copies_are_waited_for_until_done_and_never_in_a_capture(
+    capturing, done, calls, monkeypatch
+):
+    """With stand-ins for the stream and the event."""
+    pool, seen = new_pool("cpu"), []
+    pool._copies_done = SimpleNamespace(query=lambda: seen.append("query") or done)
+    stream = SimpleNamespace(wait_event=lambda event: seen.append("wait"))
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda device: stream)
+    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: capturing)
+    pool.layer(0), pool.layer(1)
+    assert seen == calls
+
+
+@pytest.mark.parametrize(("slots", "size"), [(16_385, 2**21), (9000, 36 * 2**16), (3, 7), (0, 8)])
+def test_rounding_each_pinned_allocation_up_wastes_under_a_slot_for_each(slots, size):
+    lengths = list(chunk_lengths(slots, size))
+    pinned = sum(1 << (length * size - 1).bit_length() for length in lengths)
+    assert sum(lengths) == slots
+    assert len(lengths) <= 2 * slots.bit_length()
+    assert pinned <= (slots + len(lengths)) * size
+
+
+@each_device
+@pytest.mark.parametrize("staging_blocks", [3, 100])
+def test_batched_transfers_do_what_they_would_one_by_one(device, staging_blocks, monkeypatch):
+    pool, rng = new_pool(device, num_blocks=9, host_blocks=7), random.Random(0)
+    pool._over_a_bus = True
+    monkeypatch.setattr("cachelaw_impl.kv.pool.STAGING_BYTES", staging_blocks * 384)
+    blocks, slots = list(range(10)), [None] * 7
+    for _ in range(30):
+        for block in range(1, 10):
+            blocks[block] = rng.randrange(1000)
+            for half in (*pool.layer(0), *pool.layer(1)):
+                half[block] = blocks[block]
+        transfers = []
+        for to_host in rng.choices((True, False), k=3):
+            for _ in range(rng.randrange(8)):
+                block, slot = rng.randint(1, 9), rng.randrange(7)
+                outward = to_host or slots[slot] is None
+                transfers.append(Transfer(outward, block, slot))
+                blocks[block] = slots[slot] = blocks[block] if outward else slots[slot]
+        pool.transfer(transfers)
+        for half in (*pool.layer(0), *pool.layer(1)):
+            assert half[1:].flatten(1).tolist() == [[value] * 24 for value in blocks[1:]]
+
+
+@pytest.mark.parametrize("to_host", [True, False])
+def test_scattered_blocks_cross_the_bus_in_one_contiguous_copy(to_host):
+    copies = []
+
+    class Watch(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, arguments, keywords=None):
+            if function is torch.ops.aten.copy_.default:
+                copies.append([each.is_contiguous() for each in arguments[:2]])
+            return function(*arguments, **keywords or {})
+
+    pool = new_pool("meta", num_blocks=40, num_heads=4, host_blocks=16)
+    with Watch():
+        pool.transfer([Transfer(to_host, 2 * slot + 1, slot) for slot in reversed(range(16))])
+    assert copies == [[True, True]]
 
 
 @pytest.mark.parametrize(

@@ -4,9 +4,12 @@ import runpy
 
 import pytest
 import torch
-from transformers import AutoModelForCausalLM, LlamaConfig
 
 from support import ROOT
+
+transformers = pytest.importorskip("transformers")
+AutoModelForCausalLM, LlamaConfig = transformers.AutoModelForCausalLM, transformers.LlamaConfig
+pytestmark = pytest.mark.cuda  # It takes a GPU if there is one.
 
 TOLERANCE = 2e-4
 Server = runpy.run_path(str(ROOT / "examples" / "serve_model.py"))["Server"]

@@ -1,13 +1,16 @@
 """The paged KV memory, and its tier in host memory."""
 
 from collections.abc import Sequence
-from contextlib import nullcontext
 
 import numpy as np
 import torch
 
+from cachelaw_impl.kv.host import HostSlots, batches
 from cachelaw_impl.kv.upload import upload
 from cachelaw_impl.prefix import Transfer
+
+STAGING_BYTES = 2**26
+"""The most device memory that a transfer borrows, unless one block is larger."""
 
 
 class KVPool:
@@ -41,21 +44,15 @@ class KVPool:
             (num_layers, 2, num_blocks + 1, *block), dtype=self._bits, device=device
         )
         self._device = self._data.device
-        self._host = torch.empty(
-            (host_blocks, num_layers, 2, *block),
-            dtype=self._bits,
-            device="meta" if self._device.type == "meta" else "cpu",
-            pin_memory=self._device.type == "cuda",
-        )
-        self._copy_stream = torch.cuda.Stream(self._device) if self._data.is_cuda else None
-        self._copies_done: torch.cuda.Event | None = None
-        if self._copy_stream is not None:
-            self._data.record_stream(self._copy_stream)
+        self._host = HostSlots(host_blocks, (num_layers, 2, *block), self._bits, self._device)
+        self._over_a_bus = self._device.type != "cpu"
+        self._copies_done: torch.cuda.Event | None = None  # While they may be running.
 
     def layer(self, layer: int) -> tuple[torch.Tensor, torch.Tensor]:
         """Views of a layer's keys and values, [block, offset, head, size], for a paged kernel.
 
-        Ask for them in every step: it is this call that orders the kernel after the transfers.
+        They stay valid, also in a CUDA graph. A kernel on another stream than the transfers' must
+        ask for them in every step: it is this call that makes its stream wait.
         """
         keys, values = self._ready()[layer].view(self._dtype)
         return keys, values
@@ -105,8 +102,8 @@ class KVPool:
     def transfer(self, transfers: Sequence[Transfer]) -> None:
         """Start the copies of `PrefixCache.take_transfers`, in order.
 
-        On CUDA they run on a stream of their own, after all that the current stream has been given.
-        Every other call here makes the current stream wait for them.
+        On CUDA they are queued on the current stream, so whatever follows there, the replay of a
+        graph included, sees them done. Every call here on another stream makes that wait for them.
         """
         for _, block, slot in transfers:
             self._check_block(block)
@@ -114,19 +111,47 @@ class KVPool:
                 raise IndexError(f"there is no host slot {slot} among {len(self._host)}")
         if not transfers:
             return
-        if (stream := self._copy_stream) is not None:
-            stream.wait_stream(torch.cuda.current_stream(self._device))
-        with nullcontext() if stream is None else torch.cuda.stream(stream):
-            for to_host, block, slot in transfers:
-                there, here = self._host[slot], self._data.select(2, block)
-                target, source = (there, here) if to_host else (here, there)
-                target.copy_(source, non_blocking=True)
-        if stream is not None:
-            self._copies_done = stream.record_event()
+        data = self._ready()
+        for batch in batches(transfers, max(1, STAGING_BYTES // self._host.slot_bytes)):
+            (to_host, *_), blocks, slots = zip(*batch, strict=True)
+            if self._over_a_bus:
+                self._stage(to_host, blocks, slots)
+                continue
+            for part, there in self._host.views(slots):  # Staging would only copy twice.
+                for block, slot in zip(blocks[part], there, strict=True):
+                    here = data.select(2, block)
+                    target, source = (slot, here) if to_host else (here, slot)
+                    target.copy_(source)
+        if data.is_cuda and not torch.cuda.is_current_stream_capturing():
+            self._copies_done = torch.cuda.current_stream(self._device).record_event()
+
+    def _stage(self, to_host: bool, blocks: Sequence[int], slots: Sequence[int]) -> None:
+        """A block lies in pieces, two for each layer. One kernel gathers or scatters those of the
+        whole batch, so that each stretch of slots crosses the bus as one contiguous copy."""
+        pieces, shape = self._data.flatten(0, 2), self._data.shape
+        firsts = np.arange(0, len(pieces), shape[2])
+        index = upload(np.add.outer(blocks, firsts).ravel(), self._device)
+        staged = (
+            pieces.index_select(0, index) if to_host else pieces.new_empty((len(index), *shape[3:]))
+        )
+        by_block = staged.view(len(blocks), *shape[:2], *shape[3:])
+        for part, there in self._host.views(slots):
+            target, source = (there, by_block[part]) if to_host else (by_block[part], there)
+            target.copy_(source, non_blocking=True)
+        if not to_host:
+            pieces.index_copy_(0, index, staged)
 
     def _ready(self) -> torch.Tensor:
-        if self._copies_done is not None:
-            torch.cuda.current_stream(self._device).wait_event(self._copies_done)
+        """The data, once the current stream is behind the transfers.
+
+        A capture may neither wait for an event from outside it nor ask about one. It need not: it
+        runs nothing, and its replay is ordered by the stream that it is replayed on.
+        """
+        if self._copies_done is not None and not torch.cuda.is_current_stream_capturing():
+            if self._copies_done.query():
+                self._copies_done = None
+            else:
+                torch.cuda.current_stream(self._device).wait_event(self._copies_done)
         return self._data
 
     def _check_block(self, block: int) -> None:
