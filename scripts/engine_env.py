@@ -2,9 +2,11 @@
 
 An engine's releases share one virtual environment with its requirements and this checkout of
 cachelaw. Each release adds the files of its wheel that a CPU needs, and `bin/python` and
-`bin/cachelaw`, which put those first on the path.
+`bin/cachelaw`, which put those first on the path. The release `latest` is the newest on
+the package index, and `.engines/ENGINE-latest` is a link to it.
 """
 
+import json
 import shlex
 import shutil
 import subprocess
@@ -24,10 +26,24 @@ ENGINES = sorted(path.stem for path in RECIPES.glob("*.txt") if "-no-deps" not i
 WANTED = ("*.py", "*.json", "*/METADATA", "lmcache/lmcache_native.*", "sglang/*")
 
 
-def pip(python: Path | str, *arguments: str | Path) -> None:
+def pip(python: Path | str, *arguments: str | Path) -> bytes:
     command = [python, "-m", "pip", "--quiet", "--disable-pip-version-check", *arguments]
-    if subprocess.run(command, check=False).returncode:
+    done = subprocess.run(command, stdout=subprocess.PIPE, check=False)
+    if done.returncode:
         raise click.ClickException(f"`pip {shlex.join(map(str, arguments))}` failed")
+    return done.stdout
+
+
+def resolve(engine: str, release: str) -> str:
+    """The release's number, in its normal form."""
+    if release == "latest":
+        trial = ("--dry-run", "--ignore-installed", "--no-deps", "--only-binary=:all:")
+        report = json.loads(pip(sys.executable, "install", *trial, "--report", "-", engine))
+        release = report["install"][0]["metadata"]["version"]
+    try:
+        return str(Version(release))
+    except InvalidVersion as error:
+        raise click.UsageError(f"{error}; a release looks like 0.36.0, or is `latest`") from None
 
 
 def build_shared(engine: str, folder: Path) -> None:
@@ -77,19 +93,21 @@ def write_launchers(folder: Path, shared: Path) -> None:
 @click.argument("engine", type=click.Choice(ENGINES))
 @click.argument("releases", nargs=-1, required=True)
 def main(engine: str, releases: tuple[str, ...]) -> None:
-    """Build .engines/ENGINE-RELEASE for each release, unless it is there."""
-    try:
-        releases = tuple(str(Version(release)) for release in releases)
-    except InvalidVersion as error:
-        raise click.UsageError(f"{error}; a release looks like 0.35.0") from None
+    """Build .engines/ENGINE-RELEASE for each release or `latest`, unless it is there."""
+    numbers = {release: resolve(engine, release) for release in releases}
     shared = (ROOT / ".engines").resolve() / f"{engine}-shared"
-    for release in releases:
+    for release in numbers.values():
         if not (site := shared.with_name(f"{engine}-{release}") / "site").exists():
             unpack(engine, release, site)
     build_shared(engine, shared)
-    for release in releases:
+    for asked, release in numbers.items():
         folder = shared.with_name(f"{engine}-{release}")
         write_launchers(folder, shared)
+        if asked == "latest":
+            link = shared.with_name(f"{engine}-latest")
+            link.unlink(missing_ok=True)
+            link.symlink_to(folder.name)
+            click.echo(f"Linked .engines/{link.name} to {folder.name}")
         click.echo(f"Ready: .engines/{folder.name}/bin has cachelaw and python")
 
 
