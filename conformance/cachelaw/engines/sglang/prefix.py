@@ -176,6 +176,13 @@ def _try_every_call(setup: Setup) -> None:
 for _setup in api.SETUPS:
     _try_every_call(_setup)
 
+_ADMISSION = "The adapter admits a prefill whenever SGLang counts enough free or evictable pages."
+_DECIDES = {
+    "prefix.what-fits-is-admitted": _ADMISSION,
+    "prefix.pool-is-recovered": _ADMISSION,
+    "prefix.refusal-is-harmless": "The adapter refuses before it asks SGLang for any slot.",
+    "prefix.idle-reset-succeeds": "The cache cannot refuse a reset, so the adapter reports none.",
+}
 ADAPTERS = [
     Adapter(
         "prefix",
@@ -184,6 +191,7 @@ ADAPTERS = [
         traits=setup.traits,
         profile=setup.profile,
         version=VERSION,
+        decides=_DECIDES,
     )
     for setup in api.SETUPS
 ]

@@ -12,6 +12,7 @@ from cachelaw_spec import encoder as spec
 
 _ANY_COMPUTE = 2**62
 _BLOCK_SIZE = 2**30  # No block is ever full, so none is hashed.
+_SIZES = {"encoder.key-has-one-size": "The adapter compares the sizes, as the scheduler would."}
 
 
 class VllmEncoder:
@@ -96,7 +97,13 @@ def _adapter(subject: str, kind: type, profile: str | None, **traits: bool) -> A
     declared = spec.Traits(resets=hasattr(kind, "reset"), reports_space=True, **traits)
     open_cache = partial(VllmEncoder, kind, declared)
     return Adapter(
-        "encoder", open_cache, traits=declared, profile=profile, subject=subject, version=VERSION
+        "encoder",
+        open_cache,
+        traits=declared,
+        profile=profile,
+        subject=subject,
+        version=VERSION,
+        decides=_SIZES if declared.checks_sizes else {},
     )
 
 

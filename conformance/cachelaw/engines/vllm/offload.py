@@ -113,6 +113,10 @@ _PROFILES = {
     "lru": "lru-by-release" if since("0.24.0") and not since("0.31.0") else "lru",
     "arc": "vllm-arc",
 }
+_DECIDES = {
+    "policy.absent-key-changes-nothing": "The adapter loads only a key that a lookup has found.",
+    "policy.hit-means-resident": "The adapter takes both from the manager's `lookup`.",
+}
 ADAPTERS = [
     Adapter(
         "policy",
@@ -121,6 +125,7 @@ ADAPTERS = [
         profile=profile,
         subject=f"offload-{policy}",
         version=VERSION,
+        decides=_DECIDES,
     )
     for policy, profile in _PROFILES.items()
     if _MANAGER or _OLD_MANAGERS[policy]
