@@ -1,7 +1,17 @@
 """Two of vLLM's front ends and a worker share processed images through the shared cache.
 
-Run it where vLLM 0.35.0 is installed. In a server, each of the three is a process of its own.
+It needs vLLM 0.35.0 or later. In a server, each of the three is a process of its own.
 """
+
+# ruff: noqa: E402
+
+import os
+
+# Left alone, vLLM would find a GPU's driver and load its kernels. No GPU is needed or touched.
+os.environ["CUDA_VISIBLE_DEVICES"] = os.environ["HIP_VISIBLE_DEVICES"] = ""
+import vllm.platforms
+
+vllm.platforms.current_platform = vllm.platforms.interface.UnspecifiedPlatform()
 
 import torch
 from vllm.multimodal.inputs import (

@@ -1,6 +1,9 @@
 """Two images that LMCache 0.5.4 gives the same tokens, and so the same KV. Needs no cachelaw."""
 
+import os
 from types import SimpleNamespace
+
+os.environ["CUDA_VISIBLE_DEVICES"] = os.environ["HIP_VISIBLE_DEVICES"] = ""  # No GPU is needed.
 
 import torch
 from lmcache.integration.vllm.utils import apply_mm_hashes_to_token_ids

@@ -2,10 +2,13 @@
 
 # ruff: noqa: E402 - SGLang can be imported only once the stand-ins are there.
 
+import os
 import sys
 from importlib.util import find_spec
 from types import SimpleNamespace
 from unittest.mock import MagicMock
+
+os.environ["CUDA_VISIBLE_DEVICES"] = os.environ["HIP_VISIBLE_DEVICES"] = ""  # No GPU is needed.
 
 import torch
 import transformers.image_processing_utils  # noqa: F401 - so that it sees torchvision missing

@@ -1,9 +1,13 @@
-"""Two ways to stop the batch loop of transformers 5.25.1, without cachelaw.
+"""Two ways to stop the batch loop of transformers 5.25.1 to 5.27.1, without cachelaw.
 
 The model is tiny and has random weights. Pages have their default size, 256 tokens.
 """
 
+import inspect
+import os
 from types import SimpleNamespace
+
+os.environ["CUDA_VISIBLE_DEVICES"] = os.environ["HIP_VISIBLE_DEVICES"] = ""  # No GPU is needed.
 
 import torch
 from transformers import ContinuousBatchingConfig, GenerationConfig, LlamaConfig, LlamaForCausalLM
@@ -30,7 +34,11 @@ def cancel_in_flight(length):
 
     It needs an accelerator. So the calls are made here, in the order of its loop.
     """
-    cache = PagedAttentionCache(MODEL, settings(), "cpu", DistributedHelper(None, None))
+    cpu = torch.device("cpu")
+    layout = {0: [(torch.Size((1, 1, 1, 16)), torch.float16, cpu)] * 2}  # Of keys and values.
+    if "distributed_helper" in inspect.signature(PagedAttentionCache).parameters:  # 5.25.1
+        layout = DistributedHelper(None, None)
+    cache = PagedAttentionCache(MODEL, settings(), cpu, layout)
     scheduler = FIFOScheduler(cache, None, 8)
     scheduler.add_waiting_request(RequestState("request", [1] * length, max_new_tokens=9))
     batch, *_ = scheduler.schedule_batch(cache.max_batch_tokens, cache.max_tokens_read)

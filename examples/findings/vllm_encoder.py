@@ -3,6 +3,16 @@
 Inputs are released by the scheduler's own method, which it calls in every step.
 """
 
+# ruff: noqa: E402
+
+import os
+
+# Left alone, vLLM would find a GPU's driver and load its kernels. No GPU is needed or touched.
+os.environ["CUDA_VISIBLE_DEVICES"] = os.environ["HIP_VISIBLE_DEVICES"] = ""
+import vllm.platforms
+
+vllm.platforms.current_platform = vllm.platforms.interface.UnspecifiedPlatform()
+
 from vllm import SamplingParams
 from vllm.multimodal.inputs import MultiModalFeatureSpec, PlaceholderRange
 from vllm.v1.core.encoder_cache_manager import EncoderCacheManager, EncoderDecoderCacheManager

@@ -4,7 +4,16 @@ Run it with any release from 0.23.0 on. Each case drives the real `KVCacheManage
 does, and is left out on a release that lacks its feature.
 """
 
+# ruff: noqa: E402
+
 import inspect
+import os
+
+# Left alone, vLLM would find a GPU's driver and load its kernels. No GPU is needed or touched.
+os.environ["CUDA_VISIBLE_DEVICES"] = os.environ["HIP_VISIBLE_DEVICES"] = ""
+import vllm.platforms
+
+vllm.platforms.current_platform = vllm.platforms.interface.UnspecifiedPlatform()
 
 import torch
 import vllm

@@ -4,7 +4,16 @@ Needs vLLM 0.30 or later, and not cachelaw. The options are JSON values, as a re
 in `mm_processor_kwargs`. Whichever request comes first decides the result that both get.
 """
 
+# ruff: noqa: E402
+
+import os
 import struct
+
+# Left alone, vLLM would find a GPU's driver and load its kernels. No GPU is needed or touched.
+os.environ["CUDA_VISIBLE_DEVICES"] = os.environ["HIP_VISIBLE_DEVICES"] = ""
+import vllm.platforms
+
+vllm.platforms.current_platform = vllm.platforms.interface.UnspecifiedPlatform()
 
 import numpy as np
 from PIL import Image

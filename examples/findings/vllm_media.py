@@ -1,14 +1,22 @@
 """The faults of vLLM's multimodal processor caches, on its own classes and without cachelaw.
 
-Run it with any release from 0.11.0 to 0.36.0. A letter is an item of 1 MB: an image in lower case,
+Run it with any release from 0.11.0 on. A letter is an item of 1 MB: an image in lower case,
 a video in upper case. The item `w` is of 2 MB.
 """
+
+# ruff: noqa: E402
 
 import inspect
 import os
 import signal
 import threading
 from types import SimpleNamespace
+
+# Left alone, vLLM would find a GPU's driver and load its kernels. No GPU is needed or touched.
+os.environ["CUDA_VISIBLE_DEVICES"] = os.environ["HIP_VISIBLE_DEVICES"] = ""
+import vllm.platforms
+
+vllm.platforms.current_platform = vllm.platforms.interface.UnspecifiedPlatform()
 
 import torch
 from vllm.multimodal import cache, inputs

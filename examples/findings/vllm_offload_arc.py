@@ -4,8 +4,17 @@ Run it with any release from 0.19.0 to 0.30.0. While T1 is under its target, the
 victim only in T2. If all of T2 is being loaded, it gives up, however many blocks of T1 are idle.
 """
 
+# ruff: noqa: E402
+
 import inspect
+import os
 from types import SimpleNamespace
+
+# Left alone, vLLM would find a GPU's driver and load its kernels. No GPU is needed or touched.
+os.environ["CUDA_VISIBLE_DEVICES"] = os.environ["HIP_VISIBLE_DEVICES"] = ""
+import vllm.platforms
+
+vllm.platforms.current_platform = vllm.platforms.interface.UnspecifiedPlatform()
 
 from vllm.v1.kv_offload.cpu.manager import CPUOffloadingManager
 

@@ -4,9 +4,18 @@ Run it with any release from 0.11.0 on. Each case computes one request, looks up
 prints how many tokens hit against how many should. The last two look for leaks.
 """
 
+# ruff: noqa: E402
+
 import gc
 import inspect
+import os
 import weakref
+
+# Left alone, vLLM would find a GPU's driver and load its kernels. No GPU is needed or touched.
+os.environ["CUDA_VISIBLE_DEVICES"] = os.environ["HIP_VISIBLE_DEVICES"] = ""
+import vllm.platforms
+
+vllm.platforms.current_platform = vllm.platforms.interface.UnspecifiedPlatform()
 
 import torch
 import vllm

@@ -8,9 +8,9 @@ import msgspec
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent.parent
 CURRENT = {
-    "vllm": "0.35.0",
+    "vllm": "0.36.0",
     "sglang": "1.0.1",
-    "transformers": "5.25.1",
+    "transformers": "5.27.1",
     "lmcache": "0.5.7.post1",
 }
 

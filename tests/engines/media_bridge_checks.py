@@ -9,6 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from unittest.mock import patch
 
+import cachelaw.engines.vllm  # noqa: F401 - it chooses vLLM's platform
+
+# isort: split
 import torch
 from vllm.multimodal.cache import MultiModalCacheMissError
 from vllm.multimodal.inputs import (

@@ -1,1 +1,1 @@
-"""Our caches with their real tensors, on CUDA if there is a GPU. It needs `cachelaw[torch]`."""
+"""Our caches with their real tensors, on the device asked for. It needs `cachelaw[torch]`."""

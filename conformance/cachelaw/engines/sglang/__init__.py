@@ -8,6 +8,8 @@ from unittest.mock import MagicMock
 
 from packaging.version import Version
 
+from cachelaw.adapters.devices import hide_gpus
+
 if importlib.util.find_spec("sglang") is None:
     raise ModuleNotFoundError("No module named 'sglang'", name="sglang")
 
@@ -22,6 +24,7 @@ def _stand_in(package: str, *modules: str) -> None:
             sys.modules[name] = MagicMock(__spec__=MagicMock())
 
 
+hide_gpus()
 # transformers goes first, so that it does not take the stand-in for the real torchvision.
 importlib.import_module("transformers.image_processing_utils")
 _stand_in("torchvision", "io", "transforms", "transforms.functional", "transforms.v2")

@@ -3,6 +3,7 @@
 Each forward pass writes and reads the cache's real tensor, by the indices that the cache gives.
 """
 
+import inspect
 from functools import partial
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -25,7 +26,7 @@ from cachelaw_spec.prefix import Outcome
 
 # A block is a multiple of 128 bytes, and so a sector, the unit of the pool, is one block.
 # float64 holds a stamp exactly.
-_LAYERS, _HEAD_SIZE, _DTYPE = 2, 4, torch.float64
+_LAYERS, _HEAD_SIZE, _DTYPE, _CPU = 2, 4, torch.float64, torch.device("cpu")
 _MODEL = transformers.LlamaConfig(
     vocab_size=8,
     hidden_size=_HEAD_SIZE,
@@ -33,7 +34,11 @@ _MODEL = transformers.LlamaConfig(
     num_attention_heads=1,
     num_key_value_heads=1,
 )
-_ONE_DEVICE = DistributedHelper(None, None)
+if "distributed_helper" in inspect.signature(PagedAttentionCache).parameters:  # 5.25.1
+    _LAYOUT = DistributedHelper(None, None)
+else:  # What each layer hands to the cache, which the engine learns from a forward pass.
+    _KV = (torch.Size((1, 1, 1, _HEAD_SIZE)), _DTYPE, _CPU)
+    _LAYOUT = dict.fromkeys(range(_LAYERS), (_KV, _KV))
 
 
 class _Scheduled(NamedTuple):
@@ -50,7 +55,7 @@ class TransformersPrefix:
             max_batch_tokens=8,
             max_memory_percent=0.5,
         )
-        self.cache = PagedAttentionCache(_MODEL, settings, "cpu", _ONE_DEVICE, _DTYPE)
+        self.cache = PagedAttentionCache(_MODEL, settings, _CPU, _LAYOUT, _DTYPE)
         self.scheduler = FIFOScheduler(self.cache, safety_margin=0, max_requests_per_batch=1)
         [self.allocator] = self.cache.cache_allocators.values()
         self.asynchronous = asynchronous
@@ -173,6 +178,10 @@ def _try_every_call() -> None:
 
 _try_every_call()
 
+_DECIDES = {
+    "prefix.refusal-is-harmless": "The adapter frees the hit that a waiting request would keep.",
+    "prefix.idle-reset-succeeds": "The cache cannot refuse a reset, so the adapter reports none.",
+}
 ADAPTERS = [
     Adapter(
         "prefix",
@@ -187,6 +196,7 @@ ADAPTERS = [
             caller_guards_reset=True,
         ),
         version=transformers.__version__,
+        decides=_DECIDES,
     )
     for subject in ("synchronous", "asynchronous")
 ]

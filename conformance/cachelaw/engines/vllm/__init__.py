@@ -1,12 +1,35 @@
-"""vLLM, releases 0.11.0 to 0.35.0, on a CPU and without a model."""
+"""vLLM, releases 0.11.0 to 0.36.0, on a CPU and without a model."""
 
+import importlib
 import importlib.util
 import os
+from pathlib import Path
+from typing import Any
+
+from cachelaw.adapters.devices import hide_gpus
 
 # Before vLLM is imported: a test run must not report usage.
 os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
 os.environ.setdefault("DO_NOT_TRACK", "1")
 
-# Looked for and not imported: of a release before 0.11, only the block evictor loads on a CPU.
-if importlib.util.find_spec("vllm") is None:
+PACKAGE: Any = importlib.util.find_spec("vllm")
+if PACKAGE is None:
     raise ModuleNotFoundError("No module named 'vllm'", name="vllm")
+
+IS_FIRST_ENGINE = Path(PACKAGE.origin).with_name("core").joinpath("evictor.py").exists()
+"""A release before 0.11. It cannot be imported on a CPU, apart from its block evictor."""
+
+
+def _choose_no_platform() -> None:
+    """Left alone, vLLM asks the driver, which ignores hidden GPUs, and loads its CUDA kernels.
+
+    A process that is already using vLLM keeps the platform that it has.
+    """
+    platforms: Any = importlib.import_module("vllm.platforms")
+    if platforms._current_platform is None:
+        platforms._current_platform = platforms.interface.UnspecifiedPlatform()
+
+
+hide_gpus()
+if not IS_FIRST_ENGINE:
+    _choose_no_platform()

@@ -9,19 +9,24 @@ import inspect
 import sys
 from functools import partial
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
 from cachelaw.adapters.adapter import Adapter
+from cachelaw.engines.vllm import PACKAGE
 from cachelaw_spec.policy import Access, Config, Evict, Outcome, Remove, Traits
 
-_PACKAGE: Any = importlib.util.find_spec("vllm")
-EXISTS = Path(_PACKAGE.origin).with_name("core").joinpath("evictor.py").exists()
+_ROOM = "The evictor has no capacity: the adapter asks for a victim when the cache is full."
+_DECIDES = {
+    "policy.capacity-holds": _ROOM,
+    "policy.no-needless-eviction": _ROOM,
+    "policy.absent-key-changes-nothing": "The adapter removes only a key that is there.",
+    "policy.hit-means-resident": "The adapter takes both from the evictor's `in`.",
+}
 
 
 def load(name: str) -> Any:
     """A module of vLLM, without the package's `__init__`, which needs its compiled kernels."""
-    sys.modules.setdefault("vllm", importlib.util.module_from_spec(_PACKAGE))
+    sys.modules.setdefault("vllm", importlib.util.module_from_spec(PACKAGE))
     return importlib.import_module(f"vllm.{name}")
 
 
@@ -88,7 +93,7 @@ def adapters() -> list[Adapter]:
     """The evictor with its precondition that blocks arrive in order of time, and without it."""
     of_blocks = "block" in inspect.signature(load("core.evictor").LRUEvictor.add).parameters
     kind = EvictorOfBlocks if of_blocks else EvictorOfIds
-    adapter = partial(Adapter, "policy", kind, version=version("vllm"))
+    adapter = partial(Adapter, "policy", kind, version=version("vllm"), decides=_DECIDES)
     traits = partial(Traits, values=True, by_time=True)
     return [
         adapter(subject="evictor", traits=traits(), profile="front-scan" if of_blocks else None),

@@ -1,8 +1,8 @@
 """The `policy` contract on vLLM. A subject is absent where the release lacks its class."""
 
-from cachelaw.engines.vllm import evictors
+from cachelaw.engines.vllm import IS_FIRST_ENGINE, evictors
 
-if evictors.EXISTS:
+if IS_FIRST_ENGINE:
     ADAPTERS = evictors.adapters()
 else:
     from cachelaw.engines.vllm import lru_cache, offload

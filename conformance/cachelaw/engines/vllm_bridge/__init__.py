@@ -1,1 +1,3 @@
-"""Our shared cache behind vLLM's sender and receiver interfaces. It needs vLLM 0.35.0."""
+"""Our shared cache behind vLLM's sender and receiver interfaces. It needs vLLM 0.35.0 or later."""
+
+import cachelaw.engines.vllm  # noqa: F401 - it chooses vLLM's platform
