@@ -142,6 +142,7 @@ def test_lazy_views_of_tensors_are_read_as_their_values():
     assert key(CallerId("a")) != key("a")
 
 
+@pytest.mark.cuda
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_the_device_does_not_matter():
     assert key(torch.eye(3, device="cuda").T) == key(torch.eye(3))

@@ -148,7 +148,13 @@ class SharedMedia:
 
 
 SHARED_TRAITS = Traits(
-    senders=2, receivers=2, shares=True, notes=True, reorders=True, resets_in_flight=True
+    senders=2,
+    receivers=2,
+    shares=True,
+    notes=True,
+    reorders=True,
+    resets_in_flight=True,
+    client_keys=True,
 )
 _adapter = partial(Adapter, "media", version=version("cachelaw"))
 ADAPTERS = [
@@ -165,6 +171,6 @@ if sys.platform == "linux":
         _adapter(
             partial(SharedMedia, leases=False),
             subject="lmdb-without-leases",
-            traits=replace(SHARED_TRAITS, retries=True),
+            traits=replace(SHARED_TRAITS, retries=True, client_keys=False),
         ),
     ]

@@ -83,7 +83,7 @@ class VllmLruCache:
         cache, counted = self.cache, self.cache.stat(delta=True)
         return Outcome(
             hit=hit,
-            resident=frozenset(cache),
+            resident=frozenset(key for key in cache.cache if key in cache),
             used=round(cache.usage * cache.capacity),
             value=stored.value if stored else None,
             lookups=counted.total,
