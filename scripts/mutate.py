@@ -30,8 +30,8 @@ SECONDS = 200
 """A mutant whose tests take longer is taken to hang, and so to be noticed."""
 TESTS_OF_MODULE = {
     "explorer scope retrace": "verify",
-    "linearizer race racing": "races",
-    "prover symbolic theorem theorems myths": "budget_proofs",
+    "linearizer race racing crowd": "races",
+    "prover symbolic theorem theorems false_claims": "budget_proofs",
     "faults soak payloads": "shared_faults shared_kills",
 }
 TESTS_OF_THE_REST = "shrink replay known policy_laws check supervision"

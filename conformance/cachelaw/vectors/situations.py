@@ -29,9 +29,9 @@ def situations_of(contract: Contract, profile: Profile, history: History) -> lis
         answer = _shape(step.observation, earlier[-1][0].observation if earlier else None)
         found = {Situation(1, (kind, path, answer)) for path in (*values, *used)}
         found |= {Situation(1, (kind, answer, *signs)) for signs in _echoes(values, earlier)}
-        for twin, difference in _twins(step, values, earlier):
-            if not contract.why_invalid(state, twin):
-                decided = _differences(profile.step(model, twin)[1], step.observation)
+        for variant, difference in _variants(step, values, earlier):
+            if not contract.why_invalid(state, variant):
+                decided = _differences(profile.step(model, variant)[1], step.observation)
                 found.add(
                     Situation(16 // len(difference) if decided else 1, (kind, difference, decided))
                 )
@@ -65,7 +65,7 @@ def _echoes(values: Values, earlier: list[tuple[Step, Values]]) -> Iterator[tupl
             yield path, *same[-2:]
 
 
-def _twins(
+def _variants(
     step: Step, values: Values, earlier: list[tuple[Step, Values]]
 ) -> Iterator[tuple[Any, frozenset[tuple[Any, ...]]]]:
     """Earlier operations that are nearly this one, under its name, and how they differ from it."""

@@ -90,7 +90,7 @@ def explore(
 class _World(NamedTuple):
     judged: Any
     model: Any
-    twin: Any
+    claimed_model: Any
     """The state of the profile that has to give the same answers, while that binds."""
     memory: Any = None
     """The monitor's."""
@@ -107,9 +107,9 @@ class _Search:
     def __init__(self, contract: Contract, scope: Scope) -> None:
         self.contract, self.scope, self.universal = contract, scope, universal_laws(contract.name)
         self.profile = contract.profiles[scope.profile]
-        self.twin = contract.profiles[scope.equals] if scope.equals else None
+        self.claimed = contract.profiles[scope.equals] if scope.equals else None
         subject = replace(
-            profile_subject(contract, scope.profile), traits=scope.traits, profile=self.twin
+            profile_subject(contract, scope.profile), traits=scope.traits, profile=self.claimed
         )
         laws = tuple(filter(subject.supports, contract.laws))
         monitored = (scope.monitor.law,) if scope.monitor else ()
@@ -117,7 +117,7 @@ class _Search:
         start = _World(
             contract.start(scope.config, scope.traits),
             self.profile.start(scope.config),
-            self.twin.start(scope.config) if self.twin else None,
+            self.claimed.start(scope.config) if self.claimed else None,
             scope.monitor.start if scope.monitor else None,
         )
         self.nodes, self.numbers = [_Node(start, 0, 0, None)], {self.identify(start): 0}
@@ -156,23 +156,25 @@ class _Search:
         judged, violations, exercised = self.contract.judge(world.judged, operation, observation)
         evidence: list[Law | Violation] = [*exercised, *violations]
         evidence += (self.universal.calls_succeed, self.universal.calls_end)
-        twin = None
-        if self.twin and world.twin is not None:
-            twin, predicted = self.twin.step(world.twin, operation)
-            if self.twin.binds(twin):
+        claimed_model = None
+        if self.claimed and world.claimed_model is not None:
+            claimed_model, predicted = self.claimed.step(world.claimed_model, operation)
+            if self.claimed.binds(claimed_model):
                 evidence += check_profile(self.universal, predicted, observation)
             else:
-                twin = None
+                claimed_model = None
         memory = None
         if monitor := self.scope.monitor:
             memory, violations, exercised = monitor.judge(world.memory, operation, observation)
             evidence += (*exercised, *violations)
-        after = _World(judged, model, twin, memory)
+        after = _World(judged, model, claimed_model, memory)
         return Step(operation, observation), judgement(after, evidence)
 
     def identify(self, world: _World) -> Hashable:
         view = self.scope.view
-        return (view(world.judged, world.model), world.twin, world.memory) if view else world
+        return (
+            (view(world.judged, world.model), world.claimed_model, world.memory) if view else world
+        )
 
     def reach(self, world: _World, parent: int, step: Step) -> None:
         if world == self.nodes[parent].world:
