@@ -4,6 +4,8 @@ An engine's releases share one virtual environment with its requirements and thi
 cachelaw. Each release adds the files of its wheel that a CPU needs, and `bin/python` and
 `bin/cachelaw`, which put those first on the path. The release `latest` is the newest on
 the package index, and `.engines/ENGINE-latest` is a link to it.
+
+Only the modules that get imported are compiled, and their bytecode is kept in `.engines/bytecode`.
 """
 
 import json
@@ -55,9 +57,9 @@ def build_shared(engine: str, folder: Path) -> None:
         return
     click.echo(f"Installing the requirements of {engine} into {folder}", err=True)
     venv.create(folder, with_pip=True, symlinks=True)
-    pip(python, "install", "--requirement", recipe, "--editable", ROOT)
+    pip(python, "install", "--no-compile", "--requirement", recipe, "--editable", ROOT)
     if bare.exists():
-        pip(python, "install", "--no-deps", "--requirement", bare)
+        pip(python, "install", "--no-compile", "--no-deps", "--requirement", bare)
     stamp.write_text(inputs)
 
 
@@ -83,6 +85,8 @@ def write_launchers(folder: Path, shared: Path) -> None:
             f'export PYTHONPATH={site}"${{PYTHONPATH:+:$PYTHONPATH}}"\n'
             "export VLLM_NO_USAGE_STATS=1 DO_NOT_TRACK=1 LMCACHE_TRACK_USAGE=false\n"
             f"export TORCH_EXTENSIONS_DIR={shlex.quote(str(folder / 'extensions'))}\n"
+            f"export PYTHONPYCACHEPREFIX={shlex.quote(str(folder.with_name('bytecode')))}\n"
+            "unset PYTHONDONTWRITEBYTECODE\n"
             'export CACHELAW_PROGRAM="$0"\n'
             f'exec {program} "$@"\n'
         )
