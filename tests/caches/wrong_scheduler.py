@@ -1,6 +1,7 @@
 """Schedulers with one fault each, put into ours."""
 
 from dataclasses import replace
+from operator import add
 
 from cachelaw import Adapter
 from cachelaw.engines.reference.scheduler import TRAITS, ReferenceScheduler
@@ -93,9 +94,9 @@ class ResetOnlyPreempts(Scheduler):
 class KeepsAnItemThatWasNeverEncoded(Scheduler):
     """A request that finds no room for its KV leaves its encoder allocations behind."""
 
-    def _release(self, request):
+    def _release_items(self, request):
         self.encoder_cache._uncomputed.clear()
-        super()._release(request)
+        super()._release_items(request)
 
 
 class SplitsItems(Scheduler):
@@ -142,10 +143,9 @@ class DeliversOnlyTheLastToken(Scheduler):
 
 
 class NeverReleasesAnAbortedItem(Scheduler):
-    def _release(self, request):
+    def _release_items(self, request):
         if request.name in self._requests:
-            self.encoder_cache.release_all(request.name)
-        self.prefix_cache.release(request.name)
+            super()._release_items(request)
 
 
 class NeverTellsTheWorkerToForget(Scheduler):
@@ -183,6 +183,46 @@ class CannotAbortAWaitingRequest(Scheduler):
         self._stop(self._requests.pop(request))
 
 
+class IgnoresAdaptersInKeys(Scheduler):
+    def _admit(self, request, chunk):
+        lora, request.lora = request.lora, None
+        admitted = super()._admit(request, chunk)
+        request.lora = lora
+        return admitted
+
+
+class CountsOnlyOneRunningAdapter(Scheduler):
+    def _has_room_for(self, lora):
+        return len({lora, *(each.lora for each in self._running[:1])} - {None}) <= (
+            self._max_loras or 1
+        )
+
+
+class AWindowIsTooShort(Scheduler):
+    def __init__(self, *arguments, windows, **options):
+        shorter = [window and max(2, window - 1) for window in windows]
+        super().__init__(*arguments, windows=shorter, **options)
+
+
+class SlidesBeforeTheStep(Scheduler):
+    """Asks for slots twice, so that a window gives up blocks which this very step reads."""
+
+    def _give_slots(self, request, end):
+        if request.told < len(request.tokens) or end < request.slotted + 2:
+            return super()._give_slots(request, end)
+        first = super()._give_slots(request, end - 1)
+        second = first and super()._give_slots(request, end)
+        if first and not second:
+            raise MemoryError  # Another fault, which no test looks for.
+        return second and tuple(map(add, first, second))
+
+
+class SendsOnlyTheFirstGroupsBlocks(Scheduler):
+    def _continue(self, request):
+        work = super()._continue(request)
+        return work and replace(work, other_blocks=())
+
+
 class ServesRunningRequestsFirst(Scheduler):
     """Right, but not what the profile that it claims would do."""
 
@@ -202,6 +242,11 @@ WRONG = {
         "scheduler.plan-is-executable",
         "the worker does not know the request",
     ),
+    IgnoresAdaptersInKeys: ("scheduler.hit-is-computed", "differs in lora"),
+    CountsOnlyOneRunningAdapter: ("scheduler.lora-budget-holds", None),
+    AWindowIsTooShort: ("scheduler.every-group-backs-the-hit", None),
+    SlidesBeforeTheStep: ("scheduler.kv-is-kept", "skipped or overwritten"),
+    SendsOnlyTheFirstGroupsBlocks: ("scheduler.plan-is-executable", "too few slots"),
     ResetOnlyPreempts: ("scheduler.reset-is-total", None),
     KeepsAnItemThatWasNeverEncoded: ("scheduler.encoder-output-is-resident", None),
     SplitsItems: ("scheduler.items-stay-whole", None),

@@ -115,3 +115,22 @@ def test_misuse_raises_and_changes_nothing(misuse, error, words):
         misuse(engine)
     assert engine.update({"r": [5]}) == {"r": ((5,), True)}
     assert engine.schedule().work == ()
+
+
+def test_a_request_waits_until_its_adapter_has_room():
+    limits = SchedulerLimits(max_model_len=8, max_num_seqs=3, max_num_batched_tokens=8)
+    engine = Scheduler(Budget(limits, {}, {}), 8, 1, max_loras=1)
+    for name, lora in (("a", "x"), ("b", None), ("c", "y")):
+        engine.add(name, [1, 2], 1, lora=lora)
+    assert [(work.request, work.lora) for work in engine.schedule().work] == [
+        ("a", "x"),
+        ("b", None),
+    ]
+    engine.update({"a": [3], "b": [3]})
+    assert [(work.lora, work.start) for work in engine.schedule().work] == [("y", 0)]
+
+
+def test_the_longest_request_must_fit_in_every_group():
+    limits = SchedulerLimits(max_model_len=8, max_num_seqs=1, max_num_batched_tokens=8)
+    with pytest.raises(ValueError, match="does not fit 7 blocks of 1"):
+        Scheduler(Budget(limits, {}, {}), 15, 1, windows=(None, 4))

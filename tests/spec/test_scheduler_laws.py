@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from cachelaw.engines.reference.scheduler import TRAITS
+from cachelaw.formats import codec
 from cachelaw_oracle import History, check_history
 from cachelaw_oracle import Step as Recorded
 from cachelaw_oracle.explore.explorer import explore
@@ -14,6 +15,8 @@ from cachelaw_spec.scheduler import (
     Abort,
     Arrive,
     Config,
+    Layers,
+    Lora,
     Media,
     Outcome,
     Plan,
@@ -43,9 +46,9 @@ def test_every_law_has_a_wrong_scheduler():
     assert caught == {law.name for law in CONTRACT.laws}
 
 
-def causes(*steps):
+def causes(*steps, config=CONFIG):
     recorded = (Recorded(FIRST, Outcome()), *(Recorded(*each) for each in steps))
-    findings = check_history(CONTRACT, TRAITS, History("scheduler", CONFIG, recorded))
+    findings = check_history(CONTRACT, TRAITS, History("scheduler", config, recorded))
     return [finding.violation.cause for finding in findings]
 
 
@@ -58,6 +61,24 @@ def test_a_request_may_hit_what_a_later_one_in_the_same_plan_writes():
     hits = Work("b", 2, 1, blocks=(1, 2, 3), length=3)
     assert causes(twin, step(hits, START)) == []
     assert causes(twin, step(hits)) == ["never computed there"]
+
+
+@pytest.mark.parametrize(
+    ("full", "window", "found"),
+    [
+        ((1, 2, 5), (None, 4, 6), []),
+        ((1, 2, 5), (None, None, 6), ["one group lacks it"]),
+        ((1, 2, 5), (None, 2, 6), ["one group lacks it"]),
+        ((None, 2, 5), (None, 4, 6), ["one group lacks it"]),
+        ((1, 7, 5), (None, 8, 6), ["never computed there"]),
+    ],
+)
+def test_a_hit_needs_all_of_full_attention_and_the_end_of_a_window(full, window, found):
+    config = replace(CONFIG, layers=(Layers(), Layers("sliding", 2)))
+    again = Arrive("b", Prompt((1, 2, 7)), (1,)), Outcome()
+    hits = Work("b", 2, 1, blocks=full, length=3, other_blocks=(window,))
+    first = replace(START, other_blocks=((3, 4),))
+    assert causes(again, step(first, hits), config=config) == found
 
 
 @pytest.mark.parametrize(("start", "found"), [(5, []), (6, ["not rolled back"])])
@@ -77,6 +98,8 @@ def test_the_worker_makes_up_for_rejections_that_are_in_flight(start, found):
         ([step(replace(START, count=3))], "no such tokens"),
         ([step(replace(START, start=-1))], "no such tokens"),
         ([step(replace(START, count=1, drafts=1))], "no such tokens"),
+        ([step(replace(START, other_blocks=((3,),)))], "no such group"),
+        ([step(replace(START, blocks=(1, None)))], "too few slots"),
         ([step(replace(START, encode=(0,)))], "no such media item"),
         ([step(replace(START, length=10**9, count=10**9))], "no such tokens"),
         ([step(START, report=Report({"a": (3,)}, ("a",)))], "finished early"),
@@ -103,6 +126,9 @@ def test_an_impossible_answer_is_a_violation(steps, cause):
         ({}, Arrive("a", Prompt((0,), media=(Media("m", 0, 1),)), (1,)), "max_item_tokens"),
         ({"max_drafts": 1}, FIRST, "does not support max_drafts"),
         ({"plans_in_flight": 2}, FIRST, "2 plans in flight"),
+        ({"layers": (Layers("sliding", 2),)}, FIRST, "no layout with the KV groups sliding"),
+        ({"max_loras": 1}, FIRST, "does not support max_loras"),
+        ({}, Arrive("a", Prompt((1,), lora=Lora("a", 1, "p")), (1,)), "needs the setting"),
     ],
 )
 def test_a_caller_is_told_what_it_may_not_do(config, operation, reason):
@@ -120,3 +146,12 @@ def test_the_scope_passes_with_its_number_of_states():
     [scope] = scopes_for(CONTRACT)
     result = explore(CONTRACT, scope)
     assert (result.problems, result.verdict, result.states) == ([], "pass", 746)
+
+
+def test_the_fields_of_later_features_are_on_the_wire_only_when_used():
+    hybrid = replace(CONFIG, layers=(Layers(), Layers("sliding", 2)))
+    assert codec.encode(hybrid).keys() - codec.encode(CONFIG).keys() == {"layers"}
+    outcome = Outcome(plan=Plan((START, replace(START, other_blocks=((3, 4),)))))
+    data = codec.encode(outcome)
+    assert ["other_blocks" in work for work in data["plan"]["work"]] == [False, True]
+    assert codec.decode(data, Outcome) == outcome

@@ -2,17 +2,26 @@
 
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from cachelaw_spec import scheduler
+from cachelaw_spec.kv import Table
 from cachelaw_spec.scheduler import Outcome, sampling
 
 Tokens = Mapping[str, tuple[int, ...]]
 
 
+def table_of(blocks: Iterable[int]) -> Table:
+    """The blocks of an engine whose id 0 is a placeholder, in the contract's words."""
+    return tuple(block or None for block in blocks)
+
+
 class SchedulerLoop(ABC):
-    """Plans while there is work, and takes results once `plans_in_flight` are outstanding."""
+    """Plans while there is work, and takes results once `plans_in_flight` are outstanding.
+
+    A subclass builds its engine from the `Config`, and translates in the six abstract methods.
+    """
 
     def __init__(self, config: scheduler.Config) -> None:
         self.config = config
@@ -21,26 +30,43 @@ class SchedulerLoop(ABC):
 
     @abstractmethod
     def add(self, arrival: scheduler.Arrive) -> bool:
-        """Queue a request, without looking at the tokens of its answer. False if it is refused."""
+        """Queue a request. False if the engine refuses it.
+
+        Give the engine `len(arrival.answer)` as the most tokens to generate and `STOP` as a stop
+        token, and nothing else of the answer.
+        """
 
     @abstractmethod
-    def cancel(self, request: str) -> None: ...
+    def cancel(self, request: str) -> None:
+        """Abort a live request. It may be waiting, running, or in a plan that is in flight."""
 
     @abstractmethod
     def forget(self, reset: scheduler.Reset) -> bool:
-        """Reset the caches. False if that is refused."""
+        """Reset the prefix cache, and whatever else `reset` names. False if that is refused."""
 
     @abstractmethod
     def schedule(self) -> tuple[Any, scheduler.Plan] | None:
-        """The engine's plan as it is and in the contract's words, or None if it has no work."""
+        """Have the engine make a plan. Return it as it is, and in the contract's words.
+
+        Return None, and make no plan, if the engine's own loop would wait for a request now. A
+        plan without work is still a plan, and may tell the worker what to forget.
+        """
 
     @abstractmethod
     def update(self, plan: Any, sampled: Tokens, drafts: Tokens) -> scheduler.Report:
-        """Hand over what the worker sampled for a plan, and the drafts that it proposes next."""
+        """Give the engine the results of its oldest plan, and return what it tells the clients.
+
+        `plan` is the engine's own, from `schedule`. For each request whose work reached its last
+        token, `sampled` has the accepted drafts and one token more, and `drafts` the guesses at
+        the tokens after those.
+        """
 
     @abstractmethod
     def held(self) -> tuple[int, int]:
-        """How many blocks and how many embeddings cannot be given to a new request."""
+        """How many blocks, and how many embeddings, the engine cannot give to a new request.
+
+        It is asked only when idle. What is merely cached does not count.
+        """
 
     def arrive(self, operation: scheduler.Arrive) -> Outcome:
         self._sampler = self._sampler.expect(operation)

@@ -1,6 +1,8 @@
 """The spec's dataclasses as JSON values and back, for the wire and for files alike."""
 
-from typing import Any, TypeVar
+import functools
+from dataclasses import fields, is_dataclass
+from typing import Any, TypeVar, get_args, get_type_hints
 
 import msgspec
 
@@ -11,7 +13,9 @@ Value = TypeVar("Value")
 
 
 def encode(value: object) -> Any:
-    return msgspec.to_builtins(value, enc_hook=_array_or_scalar, order="deterministic")
+    data = msgspec.to_builtins(value, enc_hook=_array_or_scalar, order="deterministic")
+    _drop_unused_additions(data, value)
+    return data
 
 
 def decode(data: Any, kind: type[Value]) -> Value:
@@ -29,13 +33,42 @@ def encode_operation(operation: object) -> dict[str, Any]:
 
 
 def decode_operation(contract: Contract, data: dict[str, Any]) -> Any:
-    fields = dict(data)
-    name = fields.pop("op", None)
+    given = dict(data)
+    name = given.pop("op", None)
     for kind in contract.operations:
         if operation_name(kind) == name:
-            return decode(fields, kind)
+            return decode(given, kind)
     names = ", ".join(map(operation_name, contract.operations))
     raise ValueError(f"`op` is {name!r}, but the operations of {contract.name} are {names}")
+
+
+def _drop_unused_additions(data: Any, value: object) -> None:
+    """A field marked "added" is left out at its default, so older programs never meet it."""
+    kind: type = type(value)
+    added, nested = _additions(kind)
+    for name, default in added:
+        if getattr(value, name) == default:
+            data.pop(name, None)
+    for name in nested:
+        if isinstance(inner := getattr(value, name), tuple | list):
+            for pair in zip(data.get(name, ()), inner, strict=False):
+                _drop_unused_additions(*pair)
+        else:
+            _drop_unused_additions(data.get(name), inner)
+
+
+@functools.cache
+def _additions(kind: type) -> tuple[list[tuple[str, Any]], list[str]]:
+    """A class's added fields with their defaults, and its fields that hold classes with some."""
+    if not is_dataclass(kind):
+        return [], []
+    added = [(each.name, each.default) for each in fields(kind) if each.metadata.get("added")]
+    nested = [
+        name
+        for name, hint in get_type_hints(kind).items()
+        if any(isinstance(k, type) and any(_additions(k)) for k in (hint, *get_args(hint)))
+    ]
+    return added, nested
 
 
 def _array_or_scalar(value: Any) -> Any:

@@ -16,13 +16,16 @@ class Work:
     tokens: tuple[int, ...]
     drafts: tuple[int, ...]
     blocks: tuple[int, ...]
-    """The blocks to add to the request's table."""
+    """The blocks to add to the request's table. 0 stands for one that lies behind a window."""
     length: int | None
     """Set when the request starts or resumes, with an empty table: how many tokens it has."""
     encode: dict[int, MediaItem]
     """The items to run the encoder on first, by their index in the `media` given to `add`."""
     samples: bool
     """Whether `tokens` reach the request's last, so that the worker must sample."""
+    other_blocks: tuple[tuple[int, ...], ...] = ()
+    """The same as `blocks` for each KV group after the first."""
+    lora: str | None = None
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ class Request:
     rank: tuple[int, int]
     """Priority, then arrival. Lower goes first."""
     salt: str | None
+    lora: str | None
     media: dict[int, MediaItem]
     """By their index in the caller's list, and in the order of the prompt."""
     computed: int = 0

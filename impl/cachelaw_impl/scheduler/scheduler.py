@@ -17,13 +17,17 @@ from cachelaw_impl.scheduler.request import Request
 _RANK = attrgetter("rank")
 _VOCAB_SIZE = 2**31
 
+Blocks = tuple[tuple[int, ...], ...]
+"""Some for each KV group."""
+
 
 class Scheduler:
     """Plans steps within a `budget`, for a worker with blocks 1 to `num_blocks`.
 
     The worker must perform every plan, in order, and `update` takes their results in that order.
     Several may be in flight: a request then waits for its sample, while the others run ahead.
-    `max_chunk` is the most tokens of one request in a step. The scheduler belongs to one thread.
+    `max_chunk` is the most tokens of one request in a step, and `max_loras` the most LoRA adapters.
+    `windows` has one for each KV group, as in `PrefixCache`. The scheduler belongs to one thread.
     """
 
     def __init__(
@@ -35,15 +39,24 @@ class Scheduler:
         max_chunk: int | None = None,
         stop_tokens: Collection[int] = (),
         whole_prompt_must_fit: bool = False,
+        windows: Iterable[int | None] = (None,),
+        max_loras: int | None = None,
     ) -> None:
+        windows = tuple(windows)
         # A block can be hit only once the plan that writes it is final.
         self.prefix_cache = PrefixCache(
-            num_blocks, block_size, publish="commit", whole_prompt_must_fit=whole_prompt_must_fit
+            num_blocks,
+            block_size,
+            windows,
+            publish="commit",
+            whole_prompt_must_fit=whole_prompt_must_fit,
         )
         self.encoder_cache = EncoderCache(budget.cache_size)
         self._budget, self._limits = budget, budget.scheduler
-        if self._limits.max_model_len > num_blocks * block_size:
-            raise ValueError(f"max_model_len does not fit {num_blocks} blocks of {block_size}")
+        self._groups = range(len(windows))
+        if self._limits.max_model_len > (share := num_blocks // len(windows)) * block_size:
+            raise ValueError(f"max_model_len does not fit {share} blocks of {block_size}")
+        self._max_loras = None if max_loras is None else at_least(1, "max_loras", max_loras)
         for name in ("max_num_seqs", "max_num_batched_tokens"):  # Lenient limits may be 0.
             at_least(1, name, getattr(self._limits, name))
         if not self._limits.chunked_prefill:
@@ -71,9 +84,13 @@ class Scheduler:
         *,
         priority: int = 0,
         salt: str | None = None,
+        lora: str | None = None,
         media: Iterable[MediaItem] = (),
     ) -> bool:
-        """Queue a request for up to `max_tokens` more tokens. False if it could never run."""
+        """Queue a request for up to `max_tokens` more tokens. False if it could never run.
+
+        `lora` identifies an adapter's weights, and does not just name them.
+        """
         if request in self._requests:
             raise ValueError(f"request {request!r} is already there")
         prompt, items = list(map(index, tokens)), list(media)
@@ -86,10 +103,10 @@ class Scheduler:
         if len(prompt) >= length or any(item.length > largest for item in items):
             return False
         # A malformed prompt must fail its sender now, and not everyone in the middle of a plan.
-        PrefixCache(1, length).admit(request, prompt, salt=salt, media=items)
+        PrefixCache(1, length).admit(request, prompt, salt=salt, lora=lora, media=items)
         rank = (index(priority), next(self._arrivals))
         numbered = dict(sorted(enumerate(items), key=lambda pair: pair[1].offset))
-        self._requests[request] = Request(request, prompt, length, rank, salt, numbered)
+        self._requests[request] = Request(request, prompt, length, rank, salt, lora, numbered)
         return True
 
     def abort(self, request: Hashable) -> None:
@@ -150,26 +167,47 @@ class Scheduler:
     def _start_waiting(self) -> Iterator[tuple[Request, Work]]:
         for request in sorted(set(self._requests.values()).difference(self._running), key=_RANK):
             full = not self._tokens_left or len(self._running) == self._limits.max_num_seqs
-            if full or request.sampling or not (work := self._start(request)):
+            if full or request.sampling or not self._has_room_for(request.lora):
+                return
+            if not (work := self._start(request)):
                 return
             yield request, work
 
+    def _has_room_for(self, lora: str | None) -> bool:
+        """Any running request may be in the next plan, so all their adapters count."""
+        if lora is None or self._max_loras is None:
+            return True
+        return len({lora, *(each.lora for each in self._running)} - {None}) <= self._max_loras
+
     def _start(self, request: Request) -> Work | None:
-        # The hit decides which items are needed, so ask for a single token first.
-        allocation = self.prefix_cache.admit(
-            request.name, request.tokens, chunk=1, salt=request.salt, media=request.media.values()
-        )
-        if allocation is None:
+        # The hit decides which items are needed, so a request with media asks for one token first.
+        chunk = 1 if request.media else min(self._max_chunk, self._tokens_left)
+        if not self._admit(request, chunk):
             return None
-        request.computed, request.slotted = allocation.hit_tokens, allocation.hit_tokens + 1
-        request.told, request.drafts = len(request.tokens), ()
         end, encode = self._reach(request)
-        if end == request.computed or self._give_slots(request, end) is None:
-            self._release(request)
-            return None
+        if end != request.slotted:  # Advancing instead would slide a window past what is read.
+            self.prefix_cache.release(request.name)
+            if end == request.computed or not self._admit(request, end - request.computed):
+                self._release_items(request)
+                return None
         self._running.append(request)
-        table = tuple(self.prefix_cache.block_table(request.name).tolist())
-        return self._work(request, end, table, encode, len(request.tokens))
+        tables = (self.prefix_cache.block_table(request.name, group) for group in self._groups)
+        blocks = tuple(tuple(table.tolist()) for table in tables)
+        return self._work(request, end, blocks, encode, len(request.tokens))
+
+    def _admit(self, request: Request, chunk: int) -> bool:
+        allocation = self.prefix_cache.admit(
+            request.name,
+            request.tokens,
+            chunk=chunk,
+            salt=request.salt,
+            lora=request.lora,
+            media=request.media.values(),
+        )
+        if allocation is not None:
+            request.computed, request.told = allocation.hit_tokens, len(request.tokens)
+            request.slotted, request.drafts = min(request.computed + chunk, request.told), ()
+        return allocation is not None
 
     def _continue(self, request: Request) -> Work | None:
         end, encode = self._reach(request)
@@ -203,10 +241,8 @@ class Scheduler:
                 encode[number] = item
         return end, encode
 
-    def _give_slots(self, request: Request, end: int) -> tuple[int, ...] | None:
+    def _give_slots(self, request: Request, end: int) -> Blocks | None:
         """The new blocks, or None if there is no room. A second try does without the drafts."""
-        if end == request.slotted:
-            return ()
         if decoded := request.tokens[request.told :]:
             request.told = len(request.tokens)
             allocation = self.prefix_cache.extend(request.name, decoded, drafts=len(request.drafts))
@@ -216,13 +252,13 @@ class Scheduler:
         if allocation is None:
             return None
         request.slotted = end
-        return allocation.blocks[0]
+        return allocation.blocks
 
     def _work(
         self,
         request: Request,
         end: int,
-        blocks: tuple[int, ...],
+        blocks: Blocks,
         encode: dict[int, MediaItem],
         length: int | None,
     ) -> Work:
@@ -231,7 +267,8 @@ class Scheduler:
         self._tokens_left -= end - start + len(request.drafts)
         self._embeds_left -= sum(item.length for item in encode.values())
         tokens, drafts = tuple(request.tokens[start:end]), request.drafts
-        return Work(request.name, start, tokens, drafts, blocks, length, encode, request.sampling)
+        share = (request.name, start, tokens, drafts, blocks[0], length, encode, request.sampling)
+        return Work(*share, other_blocks=blocks[1:], lora=request.lora)
 
     def _finalize(self, planned: list[tuple[Request, Work]]) -> Plan:
         """Later plans run after this one, so they may hit its blocks and evict its items."""
@@ -259,10 +296,10 @@ class Scheduler:
         """Take a request off the worker. If it has not ended, it starts again from its hit."""
         self._running.remove(request)
         self._dropped.append(request.name)
-        self._release(request)
-
-    def _release(self, request: Request) -> None:
         self.prefix_cache.release(request.name)
+        self._release_items(request)
+
+    def _release_items(self, request: Request) -> None:
         self.encoder_cache.release_all(request.name)
 
 

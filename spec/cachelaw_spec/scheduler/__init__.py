@@ -1,14 +1,24 @@
 """An engine's step loop, which uses the caches, with a worker that computes nothing.
 
 Read `model` first. Each further feature is a file with its laws: `plans`, `drafts`, `resets`,
-`encoder`, `answers` and `progress`. `judge` puts them in order, `operations` has the messages,
-and `sampling` says which tokens the worker samples.
+`groups`, `lora`, `encoder`, `answers` and `progress`. `judge` puts them in order,
+`operations` has the messages, and `sampling` says which tokens the worker samples.
 """
 
 from cachelaw_spec.contract import Contract
-from cachelaw_spec.kv import PLACEHOLDER, Media, Prompt
+from cachelaw_spec.kv import PLACEHOLDER, Lora, Media, Prompt
 from cachelaw_spec.listing import laws_in
-from cachelaw_spec.scheduler import answers, drafts, encoder, model, plans, progress, resets
+from cachelaw_spec.scheduler import (
+    answers,
+    drafts,
+    encoder,
+    groups,
+    lora,
+    model,
+    plans,
+    progress,
+    resets,
+)
 from cachelaw_spec.scheduler.caller import why_invalid
 from cachelaw_spec.scheduler.judge import judge
 from cachelaw_spec.scheduler.operations import (
@@ -16,6 +26,7 @@ from cachelaw_spec.scheduler.operations import (
     Abort,
     Arrive,
     Config,
+    Layers,
     Outcome,
     Plan,
     Report,
@@ -35,6 +46,8 @@ __all__ = [
     "Abort",
     "Arrive",
     "Config",
+    "Layers",
+    "Lora",
     "Media",
     "Outcome",
     "Plan",
@@ -53,7 +66,7 @@ CONTRACT = Contract(
     traits=Traits,
     operations=dict.fromkeys((Arrive, Step, Abort, Reset), Outcome),
     laws=(
-        *laws_in(plans, model, drafts, resets, encoder, answers, progress),
+        *laws_in(plans, model, drafts, resets, groups, lora, encoder, answers, progress),
         *universal_laws("scheduler"),
     ),
     start=State,

@@ -1,6 +1,6 @@
 """The caller's side of the contract. The laws speak only of operations that pass these rules."""
 
-from cachelaw_spec.kv import PLACEHOLDER, Prompt
+from cachelaw_spec.kv import PLACEHOLDER, Lora, Prompt
 from cachelaw_spec.scheduler.operations import Abort, Arrive, Operation, Reset, Step
 from cachelaw_spec.scheduler.state import State
 
@@ -11,6 +11,7 @@ _SETTINGS = {
     "max_item_tokens": "media",
     "whole_items": "whole_items",
     "requested_encoder_cache": "sizes_encoder_cache",
+    "max_loras": "lora",
 }
 
 
@@ -43,6 +44,9 @@ def _why_unsupported(state: State) -> str | None:
         return "this engine needs room in a step for a token and its drafts"
     if state.config.plans_in_flight not in state.traits.plans_in_flight:
         return f"this engine does not have {state.config.plans_in_flight} plans in flight"
+    kinds = tuple(layers.kind for layers in state.config.layers)
+    if kinds not in (("full",), *state.traits.layouts):
+        return f"this engine has no layout with the KV groups {', '.join(kinds)}"
     return None
 
 
@@ -56,11 +60,23 @@ def _why_invalid_arrival(state: State, arrival: Arrive) -> str | None:
         return f"a prompt has fewer than {state.config.max_length} tokens in this pool"
     if arrival.priority and not state.config.priorities:
         return "a priority needs the setting `priorities`"
-    if prompt.lora or prompt.embeds:
-        return "a prompt has no LoRA adapter and no embeddings here"
+    if prompt.embeds:
+        return "a prompt has no embeddings here"
     if prompt.salt is not None and not (prompt.salt and state.traits.salt):
         return "a salt is not empty, and needs the trait `salt`"
-    return _why_invalid_media(state, prompt)
+    return _why_invalid_lora(state, prompt.lora) or _why_invalid_media(state, prompt)
+
+
+def _why_invalid_lora(state: State, lora: Lora | None) -> str | None:
+    if lora is None:
+        return None
+    if not state.config.max_loras:
+        return "a LoRA adapter needs the setting `max_loras`"
+    earlier = (each.prompt.lora for each in state.arrivals.values())
+    reused = any(other and other.id == lora.id and other != lora for other in earlier)
+    if reused or not (lora.name and lora.path and lora.id >= 1):
+        return "a LoRA adapter has a name, a path, and an id of 1 or more that no other has"
+    return None
 
 
 def _why_invalid_media(state: State, prompt: Prompt) -> str | None:

@@ -24,10 +24,13 @@ def check_rollback(state: State, run: Run) -> Evidence:
     if not state.config.max_drafts or run.work.starts or run.end < run.length:
         return
     last = run.length - 1
-    for address in state.config.group.addresses(state.tables[run.request], last, last + 1).values():
-        slot = state.memory.device.get(address)
-        if slot and slot.draft and not slot.before_reset:
-            yield (law := REJECTED_DRAFTS_ARE_REWRITTEN)
-            if run.start > last:
-                expected = f"{run.request} goes on from position {last}"
-                yield Violation(law, "not rolled back", expected, positions(run))
+    slots = (
+        state.memory.device.get(address)
+        for group, table in state.tables_of(run.request)
+        for address in group.addresses(table, last, last + 1).values()
+    )
+    if any(slot and slot.draft and not slot.before_reset for slot in slots):
+        yield (law := REJECTED_DRAFTS_ARE_REWRITTEN)
+        if run.start > last:
+            expected = f"{run.request} goes on from position {last}"
+            yield Violation(law, "not rolled back", expected, positions(run))

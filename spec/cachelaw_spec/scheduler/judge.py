@@ -2,12 +2,28 @@
 
 from cachelaw_spec.contract import Evidence, Judgement, Law, Violation, judgement
 from cachelaw_spec.copying import replace
-from cachelaw_spec.scheduler import answers, drafts, encoder, model, plans, progress, resets
+from cachelaw_spec.scheduler import (
+    answers,
+    drafts,
+    encoder,
+    groups,
+    lora,
+    model,
+    plans,
+    progress,
+    resets,
+)
 from cachelaw_spec.scheduler.operations import Abort, Arrive, Operation, Outcome, Plan, Reset, Step
+from cachelaw_spec.scheduler.reads import WrongRead
 from cachelaw_spec.scheduler.state import State
 
 Judged = tuple[State, list[Law | Violation]]
-_SURVIVABLE = (plans.TOKEN_BUDGET_HOLDS, encoder.ENCODER_BUDGET_HOLDS, encoder.ITEMS_STAY_WHOLE)
+_SURVIVABLE = (
+    plans.TOKEN_BUDGET_HOLDS,
+    encoder.ENCODER_BUDGET_HOLDS,
+    encoder.ITEMS_STAY_WHOLE,
+    lora.LORA_BUDGET_HOLDS,
+)
 
 
 def judge(state: State, operation: Operation, outcome: Outcome) -> Judgement:
@@ -53,7 +69,7 @@ def _step(state: State, step: Step, outcome: Outcome) -> Judged:
 
 
 def _perform(state: State, plan: Plan) -> Judged:
-    state = model.forget(state, plan)
+    state = model.forget(_note_preemptions(state, plan), plan)
     if evidence := [*plans.check_form(state, plan)]:
         return state, evidence
     state = replace(model.add_blocks(state, plan), sampler=state.sampler.run(plan))
@@ -66,10 +82,30 @@ def _perform(state: State, plan: Plan) -> Judged:
         return state, evidence
     for run in runs:
         evidence += (plans.PLAN_IS_EXECUTABLE, *model.premises(run), *resets.premises(state, run))
+        evidence += groups.premises(state, run)
     state = model.forward(encoder.encode(state, plan), runs)
     evidence += (*plans.check_budget(state, plan), *encoder.check_budgets(state, plan))
+    evidence += lora.check_budget(state, plan)
     for run in runs:
         evidence += encoder.check_items(state, run)
-        if read := model.first_wrong_read(state, run):
-            evidence.append(resets.blame(read) or model.blame(state, read))
+        if reads := [*model.wrong_reads(state, run)]:
+            evidence.append(_blame(state, reads))
     return state, evidence
+
+
+def _note_preemptions(state: State, plan: Plan) -> State:
+    """It matters only where a feature's law could take the blame."""
+    config = state.config
+    if config.priorities and len(config.layers) > 1 and state.live.keys() & plan.dropped:
+        return replace(state, may_have_withdrawn=True)
+    return state
+
+
+def _blame(state: State, reads: list[WrongRead]) -> Violation:
+    """The most particular law that explains a run's wrong reads.
+
+    Work that was withdrawn from a plan can leave blocks that are cached and unwritten. They look
+    like a fault of any feature, so a hit that may be on them is left to the general law.
+    """
+    particular = None if state.may_have_withdrawn else groups.blame(state, reads)
+    return resets.blame(reads[0]) or particular or model.blame(reads[0])

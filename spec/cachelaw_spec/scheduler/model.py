@@ -13,15 +13,18 @@ A worker checks nothing. It reads whatever lies in the slots that a table names,
 gets a fluent answer either way. So the judge plays the worker, from the plan alone, in a memory
 where each slot remembers the prefix that it was computed from. A scheduler is right if every read
 finds the reader's own prefix. Whom it serves first, and whom it preempts, is its own affair.
+
+A plain model has one KV group, of full attention. One with several kinds of layers has a group
+for each, and a table in each. The kind says which slots a position writes and reads.
 """
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 from cachelaw_spec.contract import Evidence, Law, Violation
 from cachelaw_spec.copying import replace
-from cachelaw_spec.kv import Address, Slot, describe, diagnose
+from cachelaw_spec.kv import Address, Slot
 from cachelaw_spec.scheduler.operations import Plan
+from cachelaw_spec.scheduler.reads import WrongRead, serves
 from cachelaw_spec.scheduler.sampling import Run, slots_of
 from cachelaw_spec.scheduler.state import State
 
@@ -48,54 +51,36 @@ def forget(state: State, plan: Plan) -> State:
 
 def add_blocks(state: State, plan: Plan) -> State:
     """Tables only grow. The worker is never told that a block has been given to another."""
-    tables = {}
+    groups, tables = state.config.groups, {}
     for work in plan.work:
-        known = () if work.starts else state.tables[work.request]
-        tables[work.request] = known + work.blocks
+        known = ((),) * len(groups) if work.starts else state.tables[work.request]
+        tables[work.request] = tuple(known[g.number] + work.blocks_in(g) for g in groups)
     return replace(state, tables=state.tables.updated(tables))
 
 
-def writes(state: State, run: Run) -> Iterator[tuple[Address, Slot]]:
-    """The KV of a request's new positions, and where its table puts each."""
-    group, table = state.config.group, state.tables[run.request]
-    slots = slots_of(state.arrivals[run.request], run, group)
-    for position, address in group.addresses(table, run.start, run.written_end).items():
-        yield address, slots[position]
-
-
 def forward(state: State, runs: Sequence[Run]) -> State:
-    """The whole batch writes, over whatever was there."""
-    written = {address: slot for run in runs for address, slot in writes(state, run)}
+    """The whole batch writes the KV of its new positions, over whatever was there."""
+    written: dict[Address, Slot] = {}
+    for run in runs:
+        for group, table in state.tables_of(run.request):
+            slots = slots_of(state.arrivals[run.request], run, group)
+            addresses = group.addresses(table, run.start, run.written_end)
+            written |= {address: slots[position] for position, address in addresses.items()}
     return replace(state, memory=state.memory.write(written))
 
 
-class WrongRead(NamedTuple):
-    """A slot that does not hold what a request's samples must be computed from."""
-
-    run: Run
-    position: int
-    block: int
-    found: Slot | None
-    wanted: Slot
-
-    def violates(self, law: Law, cause: str, parts: frozenset[str] = frozenset()) -> Violation:
-        reader = f"{self.run.request} reads position {self.position}"
-        expected = f"{reader} from {describe(self.wanted.prefix)}"
-        observed = f"block {self.block} holds {_contents(self.found)}"
-        return Violation(law, cause, expected, observed, parts | {"kv"})
-
-
-def first_wrong_read(state: State, run: Run) -> WrongRead | None:
-    """A request reads every position up to its last, once the batch has written."""
-    group, table = state.config.group, state.tables[run.request]
-    wanted = slots_of(state.arrivals[run.request], run, group)
-    for position, address in group.addresses(table, 0, run.accepted_end).items():
-        found = state.memory.device.get(address)
-        if found != wanted[position]:
-            fault = diagnose(found, wanted[position], group)
-            if fault and fault.kind != "draft":  # A guess at this very text left the right KV.
-                return WrongRead(run, position, address[0], found, wanted[position])
-    return None
+def wrong_reads(state: State, run: Run) -> Iterator[WrongRead]:
+    """Then a request reads up to its last position. This gives each group's first wrong slot."""
+    for group, table in state.tables_of(run.request):
+        wanted = slots_of(state.arrivals[run.request], run, group)
+        first = group.first_read(run.start)
+        addresses = group.addresses(table, first, run.accepted_end)
+        for position in range(first, run.accepted_end):
+            address = addresses.get(position)
+            found = state.memory.device.get(address) if address else None
+            if not serves(found, wanted[position], group):
+                yield WrongRead(run, group, position, address, found, wanted[position])
+                break
 
 
 def premises(run: Run) -> Evidence:
@@ -106,22 +91,10 @@ def premises(run: Run) -> Evidence:
         yield HIT_IS_COMPUTED
 
 
-def blame(state: State, read: WrongRead) -> Violation:
+def blame(read: WrongRead) -> Violation:
     """What a slot's last tenant left there is chance, so it is named only where it explains."""
-    run, found, wanted = read.run, read.found, read.wanted
-    if not run.work.starts or read.position >= run.start:
+    if not read.is_of_hit:
         return read.violates(KV_IS_KEPT, "skipped or overwritten")
-    is_sound = found is not None and not found.draft and not found.before_reset
-    if found and is_sound and found.prefix.tokens == wanted.prefix.tokens:
-        fault = diagnose(found, wanted, state.config.group)
-        parts = fault.parts if fault else frozenset()
+    if parts := read.mistaken_identity:
         return read.violates(HIT_IS_COMPUTED, f"differs in {', '.join(sorted(parts))}", parts)
     return read.violates(HIT_IS_COMPUTED, "never computed there")
-
-
-def _contents(slot: Slot | None) -> str:
-    if slot is None:
-        return "nothing"
-    if slot.before_reset:
-        return f"{describe(slot.prefix)} (before reset)"
-    return describe(slot.prefix) + " (rejected draft)" * slot.draft

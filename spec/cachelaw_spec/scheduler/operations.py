@@ -3,12 +3,37 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Literal
 
-from cachelaw_spec.kv import Group, Prompt
+from cachelaw_spec.kv import Group, Prompt, Sliding, Table
 
 MAX_POOL_TOKENS = 1024
+MAX_GROUPS = 8
 STOP = 9
 """The token that ends an answer."""
+
+_ADDED = {"added": True}
+"""Marks a field that is left off the wire at its default, since older programs do not know it."""
+
+Kind = Literal["full", "sliding"]
+
+
+@dataclass(frozen=True)
+class Layers:
+    """The model's layers of one kind, which form a KV group."""
+
+    kind: Kind = "full"
+    window: int = 0
+    """For `sliding`: how many positions attention spans, the query's own included."""
+
+    def __post_init__(self) -> None:
+        if (self.kind == "sliding") != (self.window != 0) or self.window < 0 or self.window == 1:
+            raise ValueError("sliding layers have a window of 2 or more, and no others have one")
+
+    def group(self, number: int, block_size: int) -> Group:
+        if self.kind == "sliding":
+            return Sliding(number=number, block_size=block_size, window=self.window)
+        return Group(number=number, block_size=block_size)
 
 
 @dataclass(frozen=True)
@@ -37,26 +62,41 @@ class Config:
     """In embeddings. 0 means `token_budget`."""
     whole_items: bool = False
     """No step may end inside a media item."""
+    layers: tuple[Layers, ...] = field(default=(Layers(),), metadata=_ADDED)
+    """The KV groups, which all take their blocks from the one pool."""
+    sparse_groups: bool = field(default=False, metadata=_ADDED)
+    """A hint: other groups than full attention cache only what the same prompt would read again."""
+    max_loras: int = field(default=0, metadata=_ADDED)
+    """The most LoRA adapters in one step. 0 means a model without any."""
 
     def __post_init__(self) -> None:
+        if not 1 <= len(self.layers) <= MAX_GROUPS:
+            raise ValueError(f"there are from 1 to {MAX_GROUPS} KV groups")
         if min(self.block_size, self.num_blocks) < 1 or not 2 <= self.max_length <= MAX_POOL_TOKENS:
             raise ValueError(f"a pool holds from 2 to {MAX_POOL_TOKENS} tokens")
         if not 1 <= self.max_requests <= self.token_budget or self.plans_in_flight < 1:
             raise ValueError("there is room for a plan, a request, and a token for each request")
         sizes = (self.max_chunk, self.max_drafts, self.max_item_tokens)
-        if min(*sizes, self.requested_encoder_cache) < 0 or max(sizes) > self.max_length:
+        if (
+            min(*sizes, self.requested_encoder_cache, self.max_loras) < 0
+            or max(sizes) > self.max_length
+        ):
             raise ValueError("sizes are not negative, and a chunk, draft or item fits the pool")
         if self.whole_items and self.max_item_tokens > self.token_budget:
             raise ValueError("with whole_items, the largest item fits the token budget")
 
     @cached_property
-    def group(self) -> Group:
-        return Group(number=0, block_size=self.block_size)
+    def groups(self) -> tuple[Group, ...]:
+        return tuple(each.group(number, self.block_size) for number, each in enumerate(self.layers))
 
-    @property
+    @cached_property
     def max_length(self) -> int:
-        """The most tokens in a request, prompt and answer together."""
-        return self.block_size * self.num_blocks
+        """The most tokens in a request, prompt and answer together: what fits in every group."""
+        return self.num_blocks // len(self.layers) * self.block_size
+
+    def where(self, group: Group) -> str:
+        """Words that name a group, if there are several."""
+        return f" in group {group.number}" if len(self.layers) > 1 else ""
 
     @property
     def encoder_budget(self) -> int:
@@ -121,13 +161,21 @@ class Work:
     count: int
     drafts: int = 0
     """How many draft tokens are computed after those."""
-    blocks: tuple[int, ...] = ()
-    """The blocks to add to the request's table. Any integers will do as ids."""
+    blocks: Table = ()
+    """The blocks to add to the request's table. Any integers will do as ids. None stands for a
+    block that the request will never read, such as one behind a window."""
     length: int | None = None
     """Set when the request starts or resumes: how many tokens it has. Its table is then `blocks`,
     and `start` is its hit."""
     encode: tuple[int, ...] = ()
     """The indices of the request's media items that the encoder runs on."""
+    other_blocks: tuple[Table, ...] = field(default=(), metadata=_ADDED)
+    """The same as `blocks` for each KV group after the first, or empty if they get none."""
+
+    def blocks_in(self, group: Group) -> Table:
+        if group.number == 0:
+            return self.blocks
+        return self.other_blocks[group.number - 1] if self.other_blocks else ()
 
     @property
     def starts(self) -> bool:

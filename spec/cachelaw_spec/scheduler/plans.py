@@ -34,6 +34,7 @@ def _why_senseless(state: State, plan: Plan, work: Work) -> str | None:
             work.count < 1 or not 0 <= work.drafts <= state.config.max_drafts
         ),
         "no such tokens": not 0 <= (work.length or 0) <= most_tokens,
+        "no such group": len(work.other_blocks) not in (0, len(state.config.groups) - 1),
         "no such media item": not all(0 <= index < len(prompt.media) for index in work.encode),
     }
     return next((cause for cause, is_so in faults.items() if is_so), None)
@@ -41,13 +42,15 @@ def _why_senseless(state: State, plan: Plan, work: Work) -> str | None:
 
 def check_positions(state: State, run: Run) -> Evidence:
     """Each position has a token and a slot. Drafts follow only the request's last token."""
-    slots = min(len(state.tables[run.request]) * state.config.block_size, state.config.max_length)
     if run.start < 0 or run.end > run.length or (run.work.drafts and run.end < run.length):
         expected = f"{run.request} has {run.length} tokens, and then any drafts"
         yield Violation(PLAN_IS_EXECUTABLE, "no such tokens", expected, positions(run))
-    elif run.written_end > slots:
-        expected = f"{run.request} has slots for {slots} positions"
-        yield Violation(PLAN_IS_EXECUTABLE, "too few slots", expected, positions(run))
+        return
+    end = min(run.written_end, state.config.max_length)
+    for group, table in state.tables_of(run.request):
+        if len(group.addresses(table, run.start, end)) < run.written_end - run.start:
+            expected = f"{run.request} has the blocks {list(table)}{state.config.where(group)}"
+            yield Violation(PLAN_IS_EXECUTABLE, "too few slots", expected, positions(run))
 
 
 def positions(run: Run) -> str:

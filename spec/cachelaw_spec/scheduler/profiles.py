@@ -84,7 +84,7 @@ def _plan(engine: Engine) -> tuple[Engine, Plan]:
 
 def _allocate(engine: Engine, arrival: Arrive, chunk: int) -> tuple[Engine, Work | None]:
     """Hold the hit of a request that starts, take blocks for its next chunk, and publish them."""
-    group, name, length = engine.config.group, arrival.request, len(arrival.prompt.tokens)
+    group, name, length = engine.config.groups[0], arrival.request, len(arrival.prompt.tokens)
     begin, table = engine.running.get(name) or _look_up(engine, arrival.prompt)
     end = min(begin + chunk, length)
     free = [block for block in engine.free if block not in table]
@@ -105,7 +105,7 @@ def _allocate(engine: Engine, arrival: Arrive, chunk: int) -> tuple[Engine, Work
 def _look_up(engine: Engine, prompt: Prompt) -> tuple[int, tuple[int, ...]]:
     """The longest hit that leaves a token to compute, each block by its oldest copy."""
     oldest_copy, hit = dict(reversed(engine.cached)), list[int]()
-    for prefix in engine.config.group.block_prefixes(prompt, len(prompt.tokens) - 1):
+    for prefix in engine.config.groups[0].block_prefixes(prompt, len(prompt.tokens) - 1):
         if prefix not in oldest_copy:
             break
         hit.append(oldest_copy[prefix])

@@ -7,8 +7,8 @@ requests run, or preempt them so that they compute everything again.
 from cachelaw_spec.contract import Evidence, Law, Violation
 from cachelaw_spec.copying import replace
 from cachelaw_spec.frozen import FrozenMap
-from cachelaw_spec.scheduler.model import WrongRead
 from cachelaw_spec.scheduler.operations import Reset
+from cachelaw_spec.scheduler.reads import WrongRead
 from cachelaw_spec.scheduler.sampling import Run, slots_of
 from cachelaw_spec.scheduler.state import State
 
@@ -28,7 +28,7 @@ def reset(state: State, operation: Reset) -> State:
 
 def premises(state: State, run: Run) -> Evidence:
     """Before the run writes: would it have had a hit, but for a reset?"""
-    group = state.config.group
+    group = state.config.groups[0]
     if run.work.starts and run.length > group.block_size:
         slots = slots_of(state.arrivals[run.request], run, group)
         if slots[group.block_size - 1]._replace(before_reset=True) in state.memory.device.values():
@@ -37,6 +37,7 @@ def premises(state: State, run: Run) -> Evidence:
 
 def blame(read: WrongRead) -> Violation | None:
     """Old KV further on in a table may lie there by chance. At its head, it was looked up."""
-    if read.position == 0 and read.found == read.wanted._replace(before_reset=True):
+    is_first = read.position == read.group.first_read(read.run.start)
+    if is_first and read.found == read.wanted._replace(before_reset=True):
         return read.violates(RESET_IS_TOTAL, "old KV is read")
     return None

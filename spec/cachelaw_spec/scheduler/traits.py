@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 
 from cachelaw_spec.contract import trait
+from cachelaw_spec.scheduler.operations import MAX_GROUPS, Kind
+
+Layouts = tuple[tuple[Kind, ...], ...]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,6 +26,10 @@ class Traits:
     )
     plans_in_flight: tuple[int, ...] = trait((1,), "The values of that setting to test with.")
     block_sizes: tuple[int, ...] = trait((1, 2, 4), "The block sizes to test with.")
+    lora: bool = trait(False, "The setting `max_loras` is supported, and prompts with adapters.")
+    layouts: Layouts = trait(
+        (), "The kinds of `layers` to test with, besides a single group of full attention."
+    )
 
     def __post_init__(self) -> None:
         if not self.block_sizes or not all(1 <= size <= 64 for size in self.block_sizes):
@@ -31,3 +38,5 @@ class Traits:
             raise ValueError("plans_in_flight needs at least one value, each from 1 to 8")
         if self.whole_items and not self.media:
             raise ValueError("whole_items needs media")
+        if not all(1 <= len(kinds) <= MAX_GROUPS for kinds in self.layouts):
+            raise ValueError(f"a layout has from 1 to {MAX_GROUPS} kinds")

@@ -3,7 +3,7 @@
 from importlib.metadata import version
 
 from cachelaw.adapters.adapter import Adapter
-from cachelaw.adapters.scheduler_loop import SchedulerLoop, Tokens
+from cachelaw.adapters.scheduler_loop import SchedulerLoop, Tokens, table_of
 from cachelaw_impl.budget import Budget, SchedulerLimits
 from cachelaw_impl.prefix import MediaItem
 from cachelaw_impl.scheduler import Plan, Scheduler, Work
@@ -30,6 +30,8 @@ class ReferenceScheduler(SchedulerLoop):
             max_chunk=config.max_chunk or None,
             stop_tokens=[scheduler.STOP],
             whole_prompt_must_fit=config.whole_prompt_must_fit,
+            windows=[layers.window or None for layers in config.layers],
+            max_loras=config.max_loras or None,
         )
 
     def add(self, arrival: scheduler.Arrive) -> bool:
@@ -40,6 +42,7 @@ class ReferenceScheduler(SchedulerLoop):
             len(arrival.answer),
             priority=arrival.priority,
             salt=prompt.salt,
+            lora=repr(prompt.lora) if prompt.lora else None,
             media=[MediaItem(item.identifier, item.offset, item.length) for item in prompt.media],
         )
 
@@ -73,8 +76,9 @@ class ReferenceScheduler(SchedulerLoop):
 
 def _work(work: Work) -> scheduler.Work:
     name, count, drafts = str(work.request), len(work.tokens), len(work.drafts)
+    first, *others = map(table_of, (work.blocks, *work.other_blocks))
     return scheduler.Work(
-        name, work.start, count, drafts, work.blocks, work.length, (*work.encode,)
+        name, work.start, count, drafts, first, work.length, (*work.encode,), (*others,)
     )
 
 
@@ -89,6 +93,8 @@ TRAITS = scheduler.Traits(
     resets_encoder=True,
     refuses_long_prompts=True,
     plans_in_flight=(1, 2, 3),
+    lora=True,
+    layouts=(("sliding",), ("full", "sliding"), ("sliding", "full", "sliding")),
 )
 
 ADAPTERS = [Adapter("scheduler", ReferenceScheduler, traits=TRAITS, version=version("cachelaw"))]

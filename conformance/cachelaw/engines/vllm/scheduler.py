@@ -6,16 +6,18 @@ from typing import Any
 
 import vllm
 from vllm.config import SchedulerConfig
+from vllm.lora.request import LoRARequest
 from vllm.multimodal.inputs import MultiModalFeatureSpec, PlaceholderRange
 from vllm.v1.core.sched.scheduler import Scheduler
 from vllm.v1.outputs import DraftTokenIds, ModelRunnerOutput
 from vllm.v1.request import Request, RequestStatus
 
 from cachelaw.adapters.adapter import Adapter
-from cachelaw.adapters.scheduler_loop import SchedulerLoop, Tokens
+from cachelaw.adapters.scheduler_loop import SchedulerLoop, Tokens, table_of
 from cachelaw.engines.vllm import releases
 from cachelaw.engines.vllm.scheduler_setup import block_hasher, call, new_scheduler, takes
 from cachelaw_spec import scheduler
+from cachelaw_spec.scheduler.traits import Layouts
 
 
 class VllmScheduler(SchedulerLoop):
@@ -34,6 +36,7 @@ class VllmScheduler(SchedulerLoop):
             )
             for item in arrival.prompt.media
         ]
+        lora = arrival.prompt.lora
         request = call(
             Request,
             request_id=arrival.request,
@@ -46,6 +49,7 @@ class VllmScheduler(SchedulerLoop):
             arrival_time=float(next(self.clock)),
             mm_features=media,
             cache_salt=arrival.prompt.salt,
+            lora_request=lora and LoRARequest(lora.name, lora.id, lora.path),
             priority=arrival.priority,
             block_hasher=block_hasher(self.engine, self.config.block_size),
         )
@@ -121,22 +125,27 @@ def _resumes(cached: Any, index: int) -> bool:
 
 def _work(output: Any, name: str, start: int, blocks: Any, length: int | None) -> scheduler.Work:
     drafts = len(output.scheduled_spec_decode_tokens.get(name, ()))
+    first, *others = map(table_of, blocks or [()])
     return scheduler.Work(
         name,
         start,
         output.num_scheduled_tokens[name] - drafts,
         drafts,
-        tuple(blocks[0]) if blocks else (),
+        first,
         length,
         tuple(output.scheduled_encoder_inputs.get(name, ())),
+        tuple(others),
     )
 
 
 def _try_every_call(traits: scheduler.Traits) -> None:
     """An API that changed may fail deep inside vLLM. It must do so now, and not as a finding."""
     depth, drafts = max(traits.plans_in_flight), int(traits.drafts)
-    loop = VllmScheduler(scheduler.Config(2, 8, 8, 2, 0, True, depth, drafts, max_item_tokens=2))
-    prompt = scheduler.Prompt((0, 0, 1), "salt", media=(scheduler.Media("image", 0, 2),))
+    layers = (scheduler.Layers(), scheduler.Layers("sliding", 2))
+    config = scheduler.Config(2, 16, 8, 2, 0, True, depth, drafts, max_item_tokens=2)
+    loop = VllmScheduler(replace(config, layers=layers, max_loras=1))
+    lora, image = scheduler.Lora("name", 1, "path"), scheduler.Media("image", 0, 2)
+    prompt = scheduler.Prompt((0, 0, 1), "salt", lora, (image,))
     loop.arrive(scheduler.Arrive("finishes", prompt, (1, 2, 3)))
     loop.arrive(scheduler.Arrive("aborted", prompt, (1, 2, 3)))
     loop.step(scheduler.Step(("aborted",)))
@@ -145,6 +154,8 @@ def _try_every_call(traits: scheduler.Traits) -> None:
     loop.reset(scheduler.Reset(traits.reset_preempts, traits.resets_encoder))
 
 
+_WINDOWS: Layouts = (("full", "sliding"), ("sliding", "full"), ("sliding",))
+_TWO_WINDOWS: Layouts = (("full", "sliding", "sliding"),)
 _SYNC = scheduler.Traits(
     salt=True,
     priorities=True,
@@ -154,6 +165,8 @@ _SYNC = scheduler.Traits(
     sizes_encoder_cache=releases.since("0.35.0"),
     reset_preempts=takes(Scheduler.reset_prefix_cache, "reset_running_requests"),
     resets_encoder=hasattr(Scheduler, "reset_encoder_cache"),
+    lora=True,
+    layouts=_WINDOWS + (_TWO_WINDOWS if releases.MIXES_WINDOWS else ()),
 )
 _ASYNC = replace(
     _SYNC,

@@ -20,6 +20,7 @@ from vllm.v1.core.sched.scheduler import Scheduler
 from vllm.v1.structured_output import StructuredOutputManager
 
 from cachelaw.engines.vllm import releases
+from cachelaw.engines.vllm.scheduler_groups import kv_cache_config
 from cachelaw_spec.scheduler import Config
 from cachelaw_spec.scheduler.operations import MAX_POOL_TOKENS
 
@@ -87,7 +88,7 @@ def block_hasher(scheduler: Any, block_size: int) -> Any:
 
 
 def new_scheduler(config: Config) -> Any:
-    whole, ahead = copy.copy(_BASE), config.plans_in_flight > 1
+    whole, is_async = copy.copy(_BASE), config.plans_in_flight > 1
     whole.model_config = copy.copy(_BASE.model_config)
     whole.model_config.max_model_len = config.max_length
     whole.cache_config = copy.copy(_BASE.cache_config)
@@ -96,8 +97,10 @@ def new_scheduler(config: Config) -> Any:
     whole.cache_config.enable_prefix_caching = True
     if config.max_drafts:
         # n-gram drafts have no KV. EAGLE's do, so that the scheduler looks ahead as well.
-        whole.speculative_config = copy.copy(_DRAFTERS["eagle" if ahead else "ngram"])
+        whole.speculative_config = copy.copy(_DRAFTERS["eagle" if is_async else "ngram"])
         whole.speculative_config.num_speculative_tokens = config.max_drafts
+    if config.max_loras:
+        whole.lora_config = configs.LoRAConfig(max_loras=config.max_loras)
     cache = config.requested_encoder_cache
     whole.scheduler_config = call(
         configs.SchedulerConfig,
@@ -108,15 +111,15 @@ def new_scheduler(config: Config) -> Any:
         enable_chunked_prefill=True,
         long_prefill_token_threshold=config.max_chunk,
         policy="priority" if config.priorities else "fcfs",
-        async_scheduling=ahead,
+        async_scheduling=is_async,
         async_scheduling_depth=max(2, config.plans_in_flight),
         scheduler_reserve_full_isl=config.whole_prompt_must_fit,
         disable_chunked_mm_input=config.whole_items,
         **({"encoder_cache_size": cache} if cache else {}),
     )
-    scheduler = (AsyncScheduler if ahead else Scheduler)(
+    scheduler = (AsyncScheduler if is_async else Scheduler)(
         vllm_config=whole,
-        kv_cache_config=releases.new_manager(config.num_blocks, config.block_size).kv_cache_config,
+        kv_cache_config=kv_cache_config(config),
         structured_output_manager=StructuredOutputManager(whole),
         **({"block_size": config.block_size} if takes(Scheduler, "block_size") else {}),
     )

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from hypothesis.strategies import DrawFn, composite
 
-from cachelaw_oracle.contracts.scheduler.requests import arrival, transcript
+from cachelaw_oracle.contracts.scheduler.requests import arrival, tipping_arrivals, transcript
 from cachelaw_oracle.core.history import Step
 from cachelaw_oracle.search.generator import Operations, Plan, one_in, pick
 from cachelaw_spec import scheduler
@@ -27,7 +27,13 @@ def moves(draw: DrawFn, plan: Plan, state: State, steps: Sequence[Step]) -> Oper
         steps[-1].observation.report.finished if steps and steps[-1].observation.report else ()
     )
     kinds += ["clear the way"] * 12 * bool(passed_over) + ["next turn"] * 4 * bool(finished)
+    # An engine that plans ahead preempts more often by itself, and seldom at the telling moment.
+    plans_ahead = state.config.plans_in_flight > 1
+    tipping = tipping_arrivals(state, number) if plans_ahead and len(live) < 3 else []
+    kinds += ["tip the pool"] * 12 * bool(tipping)
     match pick(draw, kinds):
+        case "tip the pool":
+            return pick(draw, tipping), STEP, STEP
         case "arrive":
             together = range(pick(draw, (1, 1, 2)))
             arrivals = [arrival(draw, plan, state, number + n, bool(live or n)) for n in together]

@@ -7,16 +7,22 @@ from hypothesis.strategies import DrawFn
 from cachelaw_oracle.contracts.prefix.prompts import tidy, tokens
 from cachelaw_oracle.search.generator import Plan, one_in, pick
 from cachelaw_spec.kv import followed_by, prefix_of
-from cachelaw_spec.scheduler import STOP, Arrive, Media, Prompt, sampling
+from cachelaw_spec.scheduler import STOP, Arrive, Lora, Media, Prompt, sampling
 from cachelaw_spec.scheduler.state import State
+
+_LORAS = (None, Lora("a", 1, "x"), Lora("b", 2, "y"), Lora("a", 3, "z"))
+"""The last has other weights under the name of the first."""
 
 
 def arrival(draw: DrawFn, plan: Plan, state: State, number: int, crowds: bool) -> Arrive:
     config, earlier = state.config, list(state.arrivals.values())
-    if earlier and one_in(draw, 5):
+    follows = earlier and one_in(draw, 3 if config.max_loras or len(config.layers) > 1 else 5)
+    if follows:
         prompt = _follow(draw, state, pick(draw, earlier))
     else:
         prompt = _fresh(draw, plan, state, crowds)
+    if config.max_loras and not (follows and one_in(draw, 3)):
+        prompt = replace(prompt, lora=pick(draw, _LORAS))
     answer = tokens(draw, pick(draw, (1, 2, 3, 5, 7) if config.max_drafts else (1, 2, 2, 3, 3, 4)))
     if one_in(draw, 4):  # An end that the scheduler cannot see coming.
         answer = (*answer[:-1], STOP, 1, 2)
@@ -25,6 +31,16 @@ def arrival(draw: DrawFn, plan: Plan, state: State, number: int, crowds: bool) -
     priority = max(0, 12 - number + pick(draw, (0, 0, 0, 1, 3))) if config.priorities else 0
     places = tuple(place for place in range(len(answer)) if wrong >> place & 1)
     return Arrive(f"r{number}", prompt, answer, priority, places)
+
+
+def tipping_arrivals(state: State, number: int) -> list[Arrive]:
+    """The most urgent requests yet, whose first decoded token finds the pool empty."""
+    chunk = state.config.max_chunk or state.config.token_budget
+    return [
+        Arrive(f"r{number}", Prompt((3,) * length), (1, 2, 1))
+        for length in _tipping_lengths(state, chunk)
+        if state.config.priorities and length < state.config.max_length
+    ]
 
 
 def transcript(state: State, earlier: Arrive) -> Prompt:
@@ -56,8 +72,14 @@ def _fresh(draw: DrawFn, plan: Plan, state: State, crowds: bool) -> Prompt:
 def _tipping_lengths(state: State, chunk: int) -> tuple[int, ...]:
     """Prompts that take just the blocks that the running requests leave in the next few steps."""
     config = state.config
-    tables = {name: state.tables[name] for name in state.live if name in state.tables}
-    room = config.num_blocks - len({block for table in tables.values() for block in table})
+    tables = {name: state.tables[name][0] for name in state.live if name in state.tables}
+    held = {
+        block
+        for name in tables
+        for group, table in state.tables_of(name)
+        for block in table[group.blocks_behind(max(0, len(table) * group.block_size - chunk)) :]
+    }
+    room = (config.num_blocks - len(held - {None})) // len(config.groups)
     behind = [
         max(1, state.sampler.lengths[name] - len(table) * config.block_size)
         for name, table in tables.items()

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from cachelaw_oracle.search.generator import Operations
-from cachelaw_spec.scheduler import Arrive, Config, Step
+from cachelaw_spec.scheduler import Arrive, Config, Layers, Step
 
 
 def simplify(config: Config, operations: Operations) -> Iterator[tuple[Config, Operations]]:
@@ -17,6 +17,10 @@ def simplify(config: Config, operations: Operations) -> Iterator[tuple[Config, O
     yield text_only, everywhere(lambda each: replace(each, prompt=replace(each.prompt, media=())))
     yield replace(config, whole_items=False), operations
     yield config, everywhere(lambda each: replace(each, prompt=replace(each.prompt, salt=None)))
+    no_loras = everywhere(lambda each: replace(each, prompt=replace(each.prompt, lora=None)))
+    yield replace(config, max_loras=0), no_loras
+    blocks = -(-config.max_length // config.block_size)
+    yield replace(config, num_blocks=blocks, layers=(Layers(),), sparse_groups=False), operations
     yield replace(config, max_drafts=0), everywhere(lambda each: replace(each, wrong_drafts=()))
     yield replace(config, priorities=False), everywhere(lambda each: replace(each, priority=0))
     levels = sorted({each.priority for each in arrivals})
