@@ -109,14 +109,21 @@ class Contract:
 
 
 def trait(
-    default: Value, meaning: str, duty: str | None = None, waives: tuple[str, ...] = ()
+    default: Value,
+    meaning: str,
+    duty: str | None = None,
+    waives: tuple[str, ...] = (),
+    *,
+    added: bool = False,
 ) -> Value:
     """Declare a field of a contract's traits.
 
     `duty` is what the engine's caller must do when the trait is not at its default, because the
-    judge then excuses something that a safety law forbids. `waives` names those laws.
+    judge then excuses something that a safety law forbids. `waives` names those laws. A trait that
+    is `added` is left out of messages at its default, since older programs do not know it.
     """
-    return field(default=default, metadata={"meaning": meaning, "duty": duty, "waives": waives})
+    metadata = {"meaning": meaning, "duty": duty, "waives": waives, "added": added}
+    return field(default=default, metadata=metadata)
 
 
 def operation_name(kind: type) -> str:

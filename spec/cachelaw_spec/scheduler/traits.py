@@ -26,9 +26,11 @@ class Traits:
     )
     plans_in_flight: tuple[int, ...] = trait((1,), "The values of that setting to test with.")
     block_sizes: tuple[int, ...] = trait((1, 2, 4), "The block sizes to test with.")
-    lora: bool = trait(False, "The setting `max_loras` is supported, and prompts with adapters.")
+    lora: bool = trait(False, "The setting `max_loras` is supported.", added=True)
     layouts: Layouts = trait(
-        (), "The kinds of `layers` to test with, besides a single group of full attention."
+        (),
+        "The kinds of `layers` to test with, besides a single group of full attention.",
+        added=True,
     )
 
     def __post_init__(self) -> None:
