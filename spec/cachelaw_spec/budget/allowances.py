@@ -53,6 +53,7 @@ NO_ROOM_IS_WASTED = Law(
 
 
 def check_allowance(settings: Settings, encoder: int, limit: int, row: Allowance) -> Evidence:
+    """One modality's two counts are within every limit, and neither could be one higher."""
     tokens, prompt, batch = row.tokens_per_item, row.items_per_prompt, row.items_per_batch
     if tokens == 0:
         yield claim(NO_TOKENS_NO_ITEMS, prompt == batch == 0, "no items", row)

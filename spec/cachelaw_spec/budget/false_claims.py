@@ -26,6 +26,7 @@ FALSE_OF_TWO = (SMALL_ITEMS_FIT_STEP, MODALITIES_FIT_TOGETHER)
 
 
 def check_claim(claim: Law, settings: Settings, budget: Budget) -> Evidence:
+    """Hold a budget to one of the claims, so that `cachelaw verify` can find where it fails."""
     length, step = settings.max_model_len, settings.max_num_batched_tokens
     if claim is MODALITIES_FIT_TOGETHER:
         total = sum(row.items_per_batch * row.tokens_per_item for row in budget.allowances)

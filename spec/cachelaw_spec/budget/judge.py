@@ -22,6 +22,7 @@ def judge(state: State, operation: Build | ResetCache, observation: Built | Empt
 
 
 def _check_build(traits: Traits, build: Build, built: Built) -> Evidence:
+    """First whether there should be a budget, then its sizes, and then each modality's counts."""
     settings, budget = build.settings, built.budget
     counted = model.needing_room(build, traits)
     largest = max((tokens for _, tokens in counted), default=0)

@@ -41,6 +41,7 @@ REFUSAL_NAMES_SETTING = Law(
 
 
 def check_refusal(fault: str | None, built: Built) -> Evidence:
+    """The engine refuses exactly when `why_impossible` found a fault."""
     if not fault:
         yield claim(POSSIBLE_IS_ACCEPTED, built.budget is not None, "a budget", built.reason)
     elif built.budget:

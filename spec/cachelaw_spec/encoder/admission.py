@@ -55,6 +55,7 @@ NOTHING_LEAKS = Law(
 
 
 def check_answer(ledger: Ledger, admit: Admit, admission: Admission) -> Evidence:
+    """An item is admitted exactly when it is admissible, and its room is then really free."""
     needed, free = room_needed(ledger, admit), ledger.without(admission.evicted).free
     if not is_computable(ledger, admit):
         yield COMPUTE_BUDGET_HOLDS

@@ -40,6 +40,7 @@ def _against_arrival(state: State, operation: op.Arrive) -> str | None:
 def _against_place(
     state: State, call: op.Lookup | op.Admit | op.Allocate | op.Release
 ) -> str | None:
+    """The rules for a call that names one item of a request."""
     ledger, place = state.ledger, Place(call.request, call.position)
     if not 0 <= place.position < len(ledger.requests[place.request]):
         return f"request {place.request} has no position {place.position}"

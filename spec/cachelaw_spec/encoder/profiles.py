@@ -20,6 +20,7 @@ class Model:
 
 
 def step(model: Model, operation: op.Operation) -> tuple[Model, op.Space]:
+    """Answer an operation, and queue the keys that it left idle behind those that were already."""
     before = model.ledger
     model, answer = _decide(model, operation)
     ledger = follow(before, operation, answer)
@@ -30,6 +31,7 @@ def step(model: Model, operation: op.Operation) -> tuple[Model, op.Space]:
 
 
 def _decide(model: Model, operation: op.Operation) -> tuple[Model, op.Space]:
+    """The manager's answer. The ledger is left for `follow` to update, as for any other cache."""
     ledger = model.ledger
     match operation:
         case op.Lookup(request, position):
@@ -54,6 +56,7 @@ def _decide(model: Model, operation: op.Operation) -> tuple[Model, op.Space]:
 
 
 def _make_room(model: Model, lacking: int) -> tuple[Model, op.Admission]:
+    """Evict idle entries, oldest first, until `lacking` embeddings are freed."""
     evicted: set[str] = set()
     for group in model.idle:
         sizes = {key: model.ledger.entries[key] for key in sorted(group)}

@@ -32,6 +32,7 @@ ROLLBACK_SUCCEEDS = Law(
 
 
 def check_rollback(ledger: Ledger, request: str, undone: bool) -> Evidence:
+    """A rollback is done exactly when no other request relies on it."""
     if others_rely_on(ledger, request):
         yield ROLLBACK_SPARES_OTHERS
         if undone:

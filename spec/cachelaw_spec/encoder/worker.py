@@ -18,6 +18,7 @@ def outputs_after(ledger: Ledger, before: Keys, freed: Freed) -> Keys:
 
 
 def wanted(ledger: Ledger) -> Keys:
+    """The keys that are cached, or held by a request."""
     return ledger.keys(ledger.holders).union(ledger.entries)
 
 
@@ -47,6 +48,7 @@ FREED_IS_ABSENT = Law(
 
 
 def check_step(ledger: Ledger, before: Keys, freed: Keys, after: Keys) -> Evidence:
+    """The worker's outputs went from `before` to `after`: those wanted stay, and no others."""
     told = f"told to drop {_listed(freed)}"
     if ledger.entries:
         yield WORKER_HAS_ENTRIES

@@ -22,6 +22,7 @@ def why_invalid(state: State, operation: Key) -> str | None:
 
 
 def _malformed(item: Item) -> str | None:
+    """Why no decoder could have produced this item, or None."""
     size = math.prod(item.shape) * WIDTHS[item.dtype]
     if not item.shape or min(item.shape) < 1 or size > MAX_CONTENT_BYTES:
         return f"the content must have 1 to {MAX_CONTENT_BYTES} bytes"
@@ -44,6 +45,7 @@ def _malformed(item: Item) -> str | None:
 
 
 def _not_an_object(text: str) -> str | None:
+    """Why these options are not a small JSON object, or None."""
     if text.count("{") + text.count("[") > MAX_OPTION_CONTAINERS:
         return f"options may have at most {MAX_OPTION_CONTAINERS} containers"
     try:

@@ -6,6 +6,8 @@ from cachelaw_spec.keys.operations import Key, Keyed
 
 
 def judge(state: model.State, operation: Key, observation: Keyed) -> Judgement:
+    """Two items differ in meaning, are identical, or are one item arranged in two ways. Each case
+    has its own laws."""
     new, evidence = model.Entry(ids.meant(state, operation), observation.key), []
     for number, earlier in enumerate(state.keyed, 1):
         name = f"the key of step {number}"

@@ -11,6 +11,7 @@ Seen = tuple[tuple[Item, ...], str]
 
 
 def _step(state: Seen, operation: Key) -> tuple[Seen, Keyed]:
+    """Bring the item into one arrangement, and number it among those seen."""
     (seen, last), item = state, operation.item
     options, decoding = sorted_options(item)
     item = replace(item, options=options, decoding=decoding, layout="row-major")

@@ -45,6 +45,7 @@ class Pair:
 
 
 def step(pair: Pair, operation: op.Operation) -> tuple[Pair, Outcome]:
+    """What the pair answers. Every outcome also says which keys the receiver then has."""
     outcome = Outcome(stored=frozenset())
     match operation:
         case op.Send():
@@ -84,6 +85,7 @@ def _send(pair: Pair, send: op.Send, outcome: Outcome) -> tuple[Pair, Outcome]:
 
 
 def _deliver(pair: Pair, name: str) -> Pair:
+    """The receiver drops and stores what the message says, and then resolves its items."""
     items, entries, payloads, drops = pair.messages[name]
     stores = {entries[key]: payloads[key] for key in payloads if key in entries}
     receiver = pair.receiver.without(drops).updated(stores)
@@ -105,6 +107,7 @@ def _tidy(pair: Pair) -> Pair:
 
 
 def _drop(pair: Pair, entries: set[str]) -> Pair:
+    """The sender forgets entries at once. The receiver hears of it with the next message."""
     return replace(
         pair,
         ledger=tuple(entry for entry in pair.ledger if entry not in entries),

@@ -46,6 +46,7 @@ def judge(before: State, operation: Operation, outcome: Outcome) -> Judgement:
 
 
 def _advance(before: State, operation: Operation, outcome: Outcome) -> State:
+    """The state after an operation, with each feature's memory brought up to date."""
     state = before.after(operation, outcome)
     events = before.events.union(circumstances.events_of(before, operation))
     if isinstance(operation, Send) and state.traits.client_keys:
@@ -60,6 +61,7 @@ def _advance(before: State, operation: Operation, outcome: Outcome) -> State:
 
 
 def _check_misses(before: State, events: frozenset[str], name: str, outcome: Outcome) -> Evidence:
+    """A pair that cannot retry may never miss. One that can may, after some unusual events."""
     yield from retries.check_retry(before, before.retry, name, outcome)
     strict = model.OMITTED_PAYLOAD_RESOLVES
     if law := retries.law_against_misses(events) if before.traits.retries else strict:

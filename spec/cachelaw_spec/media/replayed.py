@@ -51,6 +51,7 @@ def start(config: Config) -> Pair:
 
 
 def step(pair: Pair, operation: op.Operation) -> tuple[Pair, Outcome]:
+    """What the pair answers. Only an early rejection makes the sender forget a request's items."""
     outcome = Outcome(stored=frozenset())
     match operation:
         case op.Send():

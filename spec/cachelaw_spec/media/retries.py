@@ -43,6 +43,7 @@ class Retry(NamedTuple):
     """The latest request is that retry."""
 
     def after(self, state: Pipeline, operation: Operation, outcome: Outcome) -> "Retry":
+        """A miss makes a retry due, and the next request is that retry if it is the same one."""
         if isinstance(operation, Reset):
             return Retry()
         request = state.requests[operation.request]

@@ -22,6 +22,7 @@ class Storage(NamedTuple):
     """Each sender with an item that it has to reuse."""
 
     def after(self, state: Pipeline, operation: Operation, outcome: Outcome) -> "Storage":
+        """A run makes items reusable. Whatever could displace an item takes that promise away."""
         match operation:
             case Send(_, items, sender):
                 owner = 0 if state.traits.shares else sender

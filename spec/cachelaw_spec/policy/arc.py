@@ -34,6 +34,8 @@ class Arc(Order):
         return self.adapted(access.key).without_ghost(access.key)
 
     def insert(self, access: Access) -> Self:
+        """Add a key, and forget ghosts until the first list with its own is within the capacity,
+        and all four lists within twice that."""
         entry = Entry(access.key, access.size)
         if self.returning:
             arc = replace(self, frequent=(*self.frequent, entry), returning=None)
@@ -53,6 +55,7 @@ class Arc(Order):
         return replace(self, recent=without(self.recent, key), frequent=without(self.frequent, key))
 
     def evict(self, protected: Keys) -> tuple[Self, str]:
+        """The victim becomes a ghost of its list. If one list is all protected, the other gives."""
         recent, frequent = evictable(self.recent, protected), evictable(self.frequent, protected)
         if recent and (self.recent_gives() or not frequent):
             victim, arc = recent[0], replace(self, recent_ghosts=(*self.recent_ghosts, recent[0]))

@@ -76,13 +76,12 @@ COUNTS_ARE_EXACT = Law(
 
 
 def check_counts(before: Contents, operation: Operation, outcome: Outcome) -> Evidence:
+    """The outcome reports what this one operation added to the cache's statistics."""
     if outcome.lookups is not None and outcome.hits is not None:
         yield COUNTS_ARE_EXACT
         keys = {operation.key} if isinstance(operation, Access) else set()
-        expected, counted = (
-            (len(keys), len(keys & before.resident)),
-            (outcome.lookups, outcome.hits),
-        )
+        expected = len(keys), len(keys & before.resident)
+        counted = outcome.lookups, outcome.hits
         if counted != expected:
             texts = [f"{lookups} lookups, {hits} hits" for lookups, hits in (expected, counted)]
             yield Violation(COUNTS_ARE_EXACT, cause_of(operation), texts[0], texts[1])

@@ -56,6 +56,7 @@ EVICTION_SUCCEEDS = Law(
 def check_victims(
     before: Contents, operation: Operation, after: Contents, victims: frozenset[str]
 ) -> Evidence:
+    """No more keys go than are needed, and one goes when an eviction is asked for."""
     if before.items:
         yield NO_NEEDLESS_EVICTION
     if victims and not _are_needed(before, operation, after, victims):

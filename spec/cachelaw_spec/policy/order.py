@@ -91,6 +91,7 @@ class Model(NamedTuple):
 
 
 def step(model: Model, operation: Operation) -> tuple[Model, Outcome]:
+    """What a cache with this order answers. The order chooses victims, and nothing else."""
     before, order = model.contents.at(operation), model.order
     resident, value = before.resident, None
     hit = not isinstance(operation, op.Evict | op.Clear) and operation.key in resident

@@ -121,6 +121,7 @@ class S3Fifo(Order):
         return replace(self, small=without(self.small, key), main=without(self.main, key))
 
     def evict(self, protected: Keys) -> tuple[Self, str]:
+        """Unless main is over its share, the first key of small with under two hits goes."""
         s3 = replace(self, has_evicted=True)
         main_is_over = weight(s3.main) > s3.capacity - s3.small_share
         if not (main_is_over and evictable(s3.main, protected)):
