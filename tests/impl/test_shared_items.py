@@ -3,6 +3,7 @@
 import collections
 import enum
 import warnings
+from types import SimpleNamespace
 
 import hypothesis
 import msgspec
@@ -175,6 +176,7 @@ def test_a_device_gets_the_tensors_and_the_rest_leaves_the_staging_memory(cache)
     assert get(cache, reference, device="cpu")[0].sum() == 12
 
 
+@pytest.mark.cuda
 @needs_cuda
 def test_cuda_tensors_are_stored_and_delivered(cache):
     given = [torch.rand(300, 200, device="cuda").to(d).T for d in (torch.float, torch.bfloat16)]
@@ -185,15 +187,86 @@ def test_cuda_tensors_are_stored_and_delivered(cache):
             assert torch.equal(found.cuda(), wanted)
 
 
+@pytest.mark.cuda
 @needs_cuda
 def test_cuda_deliveries_reuse_one_pinned_buffer(cache):
     references = [put(cache, str(n), torch.full((99_999,), n)) for n in range(4)]
     found = [get(cache, references[0], device="cuda")]
-    pinned = tensors._idle_pinned[-1]
+    pinned = tensors._pinned[-1][0]
     found += [get(cache, reference, device="cuda") for reference in references[1:]]
     assert pinned.is_pinned()
-    assert tensors._idle_pinned[-1] is pinned
+    assert tensors._pinned[-1][0] is pinned
     assert [tensor.unique().tolist() for tensor in found] == [[0], [1], [2], [3]]
+
+
+@pytest.mark.cuda
+@needs_cuda
+def test_a_get_does_not_wait_for_a_busy_cuda_stream(cache):
+    references = [put(cache, str(n), torch.full((99_999,), n)) for n in range(2)]
+    with cache.begin() as transaction:  # To get memory, of either kind, can wait for the device.
+        torch.cuda._sleep(10**9)
+        found = [transaction.get(reference, device="cuda") for reference in references]
+    del found
+    with cache.begin() as transaction:
+        torch.cuda._sleep(2 * 10**9)
+        found = [transaction.get(reference, device="cuda") for reference in references]
+        assert not torch.cuda.current_stream().query()
+    assert torch.cuda.current_stream().query()
+    assert [tensor.unique().tolist() for tensor in found] == [[0], [1]]
+
+
+class SlowStream:
+    """Stands in for a CUDA stream that does nothing until it is waited for."""
+
+    def __init__(self, cache, monkeypatch):
+        self.cache, self.copies, self.done, self.buffers = cache, [], 0, 0
+        self.snapshots_at_waits, empty = [], torch.empty
+
+        def pin(*shape, pin_memory=False, **options):
+            self.buffers += pin_memory
+            return empty(*shape, **options)
+
+        monkeypatch.setattr(torch, "empty", pin)
+        monkeypatch.setattr(torch.cuda, "current_stream", lambda _device: self)
+        monkeypatch.setattr(tensors, "deliver", self.deliver)
+        monkeypatch.setattr(tensors, "_pinned", collections.deque())
+
+    def deliver(self, tensor, _device):
+        self.copies.append((torch.zeros_like(tensor), tensor))
+        return self.copies[-1][0]
+
+    def record_event(self):
+        count = len(self.copies)
+        return SimpleNamespace(
+            query=lambda: self.done >= count, synchronize=lambda: self.synchronize(count)
+        )
+
+    def synchronize(self, count=None):
+        self.snapshots_at_waits.append(len(self.cache.statistics().snapshot_pids))
+        for target, source in self.copies[self.done : count]:
+            target.copy_(source)
+            self.done += 1
+
+
+@pytest.mark.parametrize("end", ["abort", "commit"])
+def test_a_cuda_stream_is_awaited_only_once_the_snapshot_has_closed(cache, monkeypatch, end):
+    references = [put(cache, str(n), torch.full((999,), n)) for n in (1, 2)]
+    stream = SlowStream(cache, monkeypatch)
+    for _ in range(2):
+        transaction = cache.begin()
+        transaction.touch("1")
+        found = [transaction.get(reference, device="cuda") for reference in references]
+        getattr(transaction, end)()
+        assert [tensor.unique().tolist() for tensor in found] == [[1], [2]]
+    assert set(stream.snapshots_at_waits) == {0}
+    assert stream.buffers == 2
+
+
+def test_a_dropped_transactions_pinned_buffer_is_not_reused_under_its_copy(cache, monkeypatch):
+    first, second = (put(cache, str(n), torch.full((999,), n)) for n in (1, 2))
+    stream = SlowStream(cache, monkeypatch)
+    found = [cache.begin().get(first, device="cuda"), get(cache, second, device="cuda")]
+    assert ([tensor.unique().tolist() for tensor in found], stream.buffers) == ([[1], [2]], 2)
 
 
 def nested(depth, width=1):

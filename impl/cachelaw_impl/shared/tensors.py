@@ -3,8 +3,9 @@
 import functools
 import os
 import sys
+from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,9 @@ _IN_NUMPY = {
     *_INTEGERS.values(),
     *("bool", "int8", "float16", "float32", "float64", "complex64", "complex128"),
 }
-_idle_pinned: list[Any] = []
-os.register_at_fork(after_in_child=_idle_pinned.clear)
+_pinned: deque[tuple[Any, Any]] = deque()
+"""Pinned buffers, each with the CUDA event after which it is free."""
+os.register_at_fork(after_in_child=_pinned.clear)
 
 
 @functools.cache
@@ -85,26 +87,50 @@ def as_device(device: object) -> Any:
 
 
 def deliver(tensor: Any, device: Any) -> Any:
-    """Start the copy. Only one to CUDA is left running, for `staging` to await."""
+    """Start the copy. Only one to CUDA is left running, for `Deliveries` to await."""
     return tensor.to(device, non_blocking=device.type == "cuda")
 
 
-@contextmanager
-def staging(length: int, device: Any) -> Iterator[memoryview]:
-    """Memory to deliver from. For CUDA it is pinned, which is slow to get, and so is reused."""
-    if device.type != "cuda":
-        yield np.empty(length, np.uint8).data
-        return
-    torch = _torch()
-    try:
-        pinned = _idle_pinned.pop()
-    except IndexError:
-        pinned = None
-    if pinned is None or pinned.numel() < length:
-        rounded = 1 << max(length - 1, 4095).bit_length()
-        pinned = torch.empty(rounded, dtype=torch.uint8, device="cpu", pin_memory=True)
-    try:
-        yield memoryview(pinned.numpy())[:length]
-    finally:
-        torch.cuda.current_stream(device).synchronize()
-        _idle_pinned.append(pinned)
+class Deliveries:
+    """One transaction's copies to devices.
+
+    A CUDA stream may be seconds behind, and an open snapshot keeps pages from reuse. So a copy is
+    only queued, and `wait` comes once the snapshot has closed.
+    """
+
+    def __init__(self) -> None:
+        self._events: list[tuple[int, Any]] = []
+
+    @contextmanager
+    def staging(self, length: int, device: Any) -> Iterator[memoryview]:
+        """Memory to deliver from. For CUDA it is pinned, which is slow to get, and so is reused."""
+        if device.type != "cuda":
+            yield np.empty(length, np.uint8).data
+            return
+        buffer = _free_pinned(length)
+        try:
+            yield memoryview(buffer.numpy())[:length]
+        finally:
+            copied = _torch().cuda.current_stream(device).record_event()
+            _pinned.append((buffer, copied))
+            self._events.append((os.getpid(), copied))
+
+    def wait(self) -> None:
+        """Until every copy has arrived. A forked child cannot wait for its parent's."""
+        events, self._events = self._events, []
+        for pid, event in events:
+            if pid == os.getpid():
+                event.synchronize()
+
+
+def _free_pinned(length: int) -> Any:
+    """A buffer that no copy is still reading. Free ones that are too short go back to torch."""
+    with suppress(IndexError):  # Another thread has taken the last.
+        for _ in range(len(_pinned)):
+            buffer, copied = _pinned.popleft()
+            if not copied.query():
+                _pinned.append((buffer, copied))
+            elif buffer.numel() >= length:
+                return buffer
+    torch, rounded = _torch(), 1 << max(length - 1, 4095).bit_length()
+    return torch.empty(rounded, dtype=torch.uint8, device="cpu", pin_memory=True)

@@ -50,6 +50,7 @@ class Transaction:
         self._lock = threading.RLock()
         self._queue: list[_Queued] = []
         self._touched = False
+        self._deliveries: tensors.Deliveries | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -104,22 +105,28 @@ class Transaction:
             self._snapshot.require_open()
             try:
                 pairs = zip(self._queue, self._apply(lease), strict=True)
-                return [self._answer(queued, kept) for queued, kept in pairs]
+                answers = [self._answer(queued, kept) for queued, kept in pairs]
             finally:
                 self._snapshot.close()
                 self._queue = []
+        if self._deliveries:
+            self._deliveries.wait()
+        return answers
 
     def abort(self) -> None:
         """End the transaction, if it has not ended, and drop its queue."""
         with working(), self._lock:
             self._snapshot.close()
             self._queue = []
+        if self._deliveries:
+            self._deliveries.wait()
 
     def get(self, reference: Reference, *, into: Any = None, device: Any = None) -> Any:
         """The payload, which stays valid after the transaction. Raises MissingError.
 
         `into` is a writable buffer, array or CPU tensor of at least `nbytes(reference)` bytes, and
         the tensors and arrays returned are views of it. With `device`, tensors are delivered there.
+        A CUDA tensor is ready for the current stream at once, and for any after the transaction.
         """
         if into is not None and device is not None:
             raise ValueError("pass `into` or `device`, not both")
@@ -128,7 +135,8 @@ class Transaction:
             record = self._find(reference)
             length = record.parts[PAYLOAD_DATA]
             if device is not None:
-                with tensors.staging(length, device) as target:
+                self._deliveries = self._deliveries or tensors.Deliveries()
+                with self._deliveries.staging(length, device) as target:
                     return self._read(record, PAYLOAD_DATA, target, device)
             return self._read(record, PAYLOAD_DATA, None if into is None else _target(into, length))
 
