@@ -1,7 +1,9 @@
 """The shared cache under sustained load, under churn, and as it grows."""
 
 import argparse
+import os
 import statistics
+import tempfile
 import time
 from collections import defaultdict
 from contextlib import contextmanager
@@ -131,14 +133,40 @@ def filled(count, payload):
     return cache
 
 
+def reopen(_arguments):
+    """The first open of a closed cache, beside that of one which has been touched since."""
+    for count in (1000, 10_000, 100_000):
+        settings = Settings(capacity_bytes=count * 4096, min_age_seconds=0)
+        with tempfile.TemporaryDirectory(dir="/dev/shm") as directory:
+            with SharedCache(directory, settings, evictor=False) as cache:
+                for start in range(0, count, 500):
+                    with cache.begin() as transaction:
+                        for number in range(start, start + 500):
+                            transaction.offer(str(number), bytes(1000))
+                        transaction.commit()
+            sealed = statistics.median(opening_ms(directory, count) for _ in range(9))
+            os.utime(f"{directory}/data.mdb")
+            checked = opening_ms(directory, count)
+        print(f"{count:>7,} items: {sealed:.2f} ms as it was left, {checked:.0f} ms with the check")
+
+
+def opening_ms(directory, count):
+    start = time.process_time()
+    with SharedCache(directory, evictor=False) as cache:
+        spent = time.process_time() - start
+        assert cache.statistics().items == count
+    return 1000 * spent
+
+
 def main():
+    commands = {each.__name__: each for each in (load, churn, scale, reopen)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("which", choices=["load", "churn", "scale"])
+    parser.add_argument("which", choices=commands)
     parser.add_argument("--seconds", type=float, default=15, help="of each run of load")
     parser.add_argument("--turnovers", type=int, default=100, help="of the capacity, in churn")
     parser.add_argument("--chunk-bytes", type=int, default=Settings().chunk_bytes, help="in churn")
     arguments = parser.parse_args()
-    {"load": load, "churn": churn, "scale": scale}[arguments.which](arguments)
+    commands[arguments.which](arguments)
 
 
 if __name__ == "__main__":

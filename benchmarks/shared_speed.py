@@ -115,6 +115,8 @@ def measure(length, chunk_bytes, repeats):
     tensor, buffer = source.clone(), torch.zeros_like(source)
     subjects = {"copy": Copy(room), "ours": Ours(room, chunk_bytes)}
     if find_spec("vllm"):
+        import cachelaw.engines.vllm  # noqa: F401 - it picks vLLM's platform, before vLLM can
+
         subjects["ours, no buffer"] = OursWithoutBuffer(room, chunk_bytes)
         subjects["ring"] = Ring(room)
     times = defaultdict(list)

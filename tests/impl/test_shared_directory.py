@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+from contextlib import closing
 
 import pytest
 from click.testing import CliRunner
@@ -18,9 +19,12 @@ from cachelaw_impl.shared import (
     SharedCache,
     layout,
     membership,
+    store,
 )
+from cachelaw_impl.shared.control import DEPARTURES, SEAL, Control
 from cachelaw_impl.shared.settings import PAGE_BYTES
-from caches.shared_helpers import MIB, Clock, get, keys, open_cache, put, small
+from cachelaw_oracle.concurrency.faults import Victim
+from caches.shared_helpers import MIB, Clock, eventually, get, keys, open_cache, put, small
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
 
@@ -100,6 +104,61 @@ def test_damaged_files_are_discarded_with_a_message(path, caplog, damage, reason
         assert reason in cache.discarded
         assert cache.discarded in caplog.text
         assert (keys(cache), put(cache, "b")) == ([], Reference(0, "b"))
+
+
+@pytest.fixture
+def checks(monkeypatch):
+    """The directories whose every page has been checked."""
+    checked, check = [], store.require_sound_pages
+    monkeypatch.setattr(store, "require_sound_pages", lambda p: (checked.append(p), check(p)))
+    return checked
+
+
+def test_a_cache_that_is_as_its_users_left_it_opens_without_a_check_of_every_page(path, checks):
+    for key in "bc":
+        with SharedCache(path) as owner, open_cache(path):
+            put(owner, key)
+            eventually(lambda: owner.statistics().evictor_running)
+    with open_cache(path) as cache:
+        assert (keys(cache), checks) == (["a", "b", "c"], [])
+    SharedCache.visit(path).close()
+    assert checks == [path]
+
+
+def lose_a_user(path, _monkeypatch):
+    with open_cache(path), Victim(lambda victim: (open_cache(path), victim.stop_here())) as victim:
+        assert victim.wait() == "stopped"
+
+
+def forget_the_seal(path, _monkeypatch):
+    """As in a cache that was last used by a release which had none."""
+    with closing(Control(path / "cachelaw.control")) as control:
+        control.words[DEPARTURES] = control.words[SEAL] = 0
+
+
+def rewrite_and_restore_the_times(path, _monkeypatch):
+    before = (path / "data.mdb").stat()
+    while (path / "data.mdb").stat().st_ctime_ns == before.st_ctime_ns:
+        overwrite(path, 0, (path / "data.mdb").read_bytes()[:1])
+        os.utime(path / "data.mdb", ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+@pytest.mark.parametrize(
+    "event", [lose_a_user, forget_the_seal, rewrite_and_restore_the_times, lambda _, m: reboot(m)]
+)
+def test_after_anything_else_every_page_is_checked_once(path, checks, monkeypatch, event):
+    event(path, monkeypatch)
+    for _ in range(2):
+        with open_cache(path) as cache:
+            assert (keys(cache), checks) == (["a"], [path])
+
+
+def test_a_page_that_is_damaged_in_place_just_after_closing_is_found(path):
+    leaf = (path / "data.mdb").read_bytes().index(layout.address_of(0, b"a"))
+    open_cache(path).close()
+    overwrite(path, leaf - leaf % PAGE_BYTES, b"?" * 16)
+    with open_cache(path) as cache:
+        assert "LMDB cannot read" in cache.discarded
 
 
 def test_other_settings_are_refused_by_name(path):

@@ -26,6 +26,10 @@ DAMAGED = 9
 """1 once a call has met damage. From then on nothing is written, and nothing is a hit."""
 WRITER, WRITER_SINCE = 10, 11
 """The process that holds the write lock, or 0, and since when. Only for people to look at."""
+DEPARTURES = 12
+"""How many users have left in good order. Less than `HOLDERS` if one has died."""
+SEAL = 13
+"""The data file's fingerprint when the last user left, if none had died since it was checked."""
 UNBUILT, OPEN, CLOSED = range(3)
 """The values of `STATE`."""
 

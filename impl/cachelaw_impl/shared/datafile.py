@@ -5,6 +5,7 @@ last bytes of the file, on a page that LMDB never uses, and is read by a system 
 was cut short, even if it has grown again, or was overwritten with another, no longer has it.
 """
 
+import hashlib
 import os
 from pathlib import Path
 
@@ -26,6 +27,13 @@ def require_sound_pages(directory: Path) -> None:
         raise DamagedError(f"LMDB cannot read {DATA_FILE}: {problems[0]}")
 
 
+def fingerprint(directory: Path, boot: int) -> int:
+    """A number that changes if the file is written to or replaced, or the machine restarts."""
+    status = (directory / DATA_FILE).stat()
+    facts = boot, status.st_dev, status.st_ino, status.st_mtime_ns, status.st_ctime_ns
+    return int.from_bytes(hashlib.blake2b(repr(facts).encode(), digest_size=7).digest()) + 1
+
+
 class DataFile:
     def __init__(self, directory: Path, length: int, identity: int, *, create: bool) -> None:
         path = directory / DATA_FILE
@@ -36,6 +44,11 @@ class DataFile:
 
     def mark(self) -> None:
         os.pwrite(self._descriptor, self._mark, self._mark_at)
+
+    def backdate(self) -> None:
+        """File times are coarse. After this, even a write in the same instant changes them."""
+        status = os.fstat(self._descriptor)
+        os.utime(self._descriptor, ns=(status.st_atime_ns, status.st_mtime_ns - 2 * 10**9))
 
     def is_ours(self) -> bool:
         return os.pread(self._descriptor, _MARK_BYTES, self._mark_at) == self._mark

@@ -6,6 +6,7 @@ import logging
 import sys
 import uuid
 from collections import Counter
+from contextlib import suppress
 from enum import Enum, auto
 from pathlib import Path
 
@@ -17,15 +18,17 @@ from cachelaw_impl.shared.control import (
     CLOCK_OFFSET,
     CLOSED,
     DAMAGED,
+    DEPARTURES,
     HOLDERS,
     OPEN,
+    SEAL,
     STARVED_BY,
     STATE,
     UNBUILT,
     WRITER,
     Control,
 )
-from cachelaw_impl.shared.datafile import DATA_FILE, READERS_FILE
+from cachelaw_impl.shared.datafile import DATA_FILE, READERS_FILE, fingerprint
 from cachelaw_impl.shared.directory import CONTROL_FILE, HEADER_FILE, LOCKS_FILE, Header
 from cachelaw_impl.shared.errors import DamagedError, OpenError
 from cachelaw_impl.shared.layout import LeaseId
@@ -149,12 +152,13 @@ class Member:
             if not first and not (self.path / READERS_FILE).exists():
                 # A new one would hold a second write lock.
                 raise DamagedError(f"{READERS_FILE} was removed while the cache was in use")
-            store = Store(self.path, self.header.settings, control, first=first, create=create)
+            checks = first and (self._purpose is Purpose.VISIT or not self._is_sealed(control))
+            store = Store(self.path, self.header.settings, control, checks=checks, create=create)
             if first:
                 if words[BOOT] != boot_id():  # The clock has started over. Ages go on from before.
                     words[CLOCK_OFFSET] = store.totals().now_ns - self.clock()
                 words[BOOT], words[STATE], words[STARVED_BY] = boot_id(), OPEN, 0
-                words[WRITER] = 0
+                words[WRITER], words[SEAL], words[DEPARTURES] = 0, 0, words[HOLDERS]
                 if not self.header.temporary:
                     control.flush()
         except BaseException:
@@ -162,9 +166,18 @@ class Member:
             raise
         return store
 
+    def _is_sealed(self, control: Control) -> bool:
+        """Whether the data file is just as its last users left it, so that no page needs a check.
+
+        A user that died may have been ended by LMDB at a damaged page, so its death unseals too.
+        """
+        seal = control.words[SEAL] if (self.path / DATA_FILE).exists() else 0
+        return seal != 0 and seal == fingerprint(self.path, boot_id())
+
     def leave(self) -> None:
         try:
             with self.locks.door():
+                self.store.control.words[DEPARTURES] += 1
                 self.locks.drop(USERS)
                 last = not self.locks.held_by_another(USERS) and self.locks.status().st_nlink > 0
                 try:
@@ -183,9 +196,14 @@ class Member:
 
     def _seal(self) -> None:
         """The mark that the files can be trusted after a reboot must reach the disk last."""
+        words = self.store.control.words
         self.store.environment.sync(True)
+        if words[DEPARTURES] == words[HOLDERS]:
+            with suppress(OSError):  # Unsealed, it is only slower to open.
+                self.store.file.backdate()
+                words[SEAL] = fingerprint(self.path, boot_id())
         self.store.control.flush()
-        self.store.control.words[STATE] = CLOSED
+        words[STATE] = CLOSED
         self.store.control.flush()
 
 

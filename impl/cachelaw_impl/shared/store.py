@@ -46,7 +46,7 @@ class Store:
     """Every call must be made under `threads.working()`."""
 
     def __init__(
-        self, path: Path, settings: Settings, control: Control, *, first: bool, create: bool
+        self, path: Path, settings: Settings, control: Control, *, checks: bool, create: bool
     ) -> None:
         self.settings, self.control = settings, control
         self.held_seconds = 0.0
@@ -63,7 +63,7 @@ class Store:
             undo.callback(self.file.close)
             if not create:
                 self.file.require_ours()
-                if first:
+                if checks:
                     require_sound_pages(path)
             self.environment = self._open_environment()
             undo.callback(self.environment.close)
