@@ -12,7 +12,7 @@ import msgspec
 from cachelaw_impl.shared.datafile import DATA_FILE, READERS_FILE
 from cachelaw_impl.shared.errors import MismatchError, OpenError
 from cachelaw_impl.shared.layout import FORMAT, PAYLOAD_LAYOUT
-from cachelaw_impl.shared.locks import DOOR, USERS, Locks
+from cachelaw_impl.shared.locks import OPEN_CLOSE, USERS, Locks
 from cachelaw_impl.shared.settings import PAGE_BYTES, Settings
 
 HEADER_FILE, LOCKS_FILE, CONTROL_FILE = "cachelaw.json", "cachelaw.locks", "cachelaw.control"
@@ -114,5 +114,5 @@ def remove_abandoned(parent: Path) -> None:
             prepare(path, create=False)
             if not path.is_symlink() and read_header(path).temporary:
                 with closing(Locks(path / LOCKS_FILE)) as locks:
-                    if locks.take(DOOR) and not locks.held_by_another(USERS):
+                    if locks.take(OPEN_CLOSE) and not locks.held_by_another(USERS):
                         remove(path)

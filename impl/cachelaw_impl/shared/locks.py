@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-DOOR, USERS, OWNER, EVICTOR = range(4)
-"""Opening and closing take `DOOR` in turn. Every user shares `USERS`."""
+OPEN_CLOSE, USERS, OWNER, EVICTOR = range(4)
+"""Opening and closing take the mutex `OPEN_CLOSE` in turn. Every user shares `USERS`."""
 FIRST_HOLDER = 16
 """From here on, each user holds the byte of its own number."""
 
@@ -41,12 +41,12 @@ class Locks:
         return self._call(fcntl.F_OFD_GETLK, fcntl.F_WRLCK, byte) != fcntl.F_UNLCK
 
     @contextmanager
-    def door(self) -> Iterator[None]:
-        self._call(fcntl.F_OFD_SETLKW, fcntl.F_WRLCK, DOOR)
+    def open_close_mutex(self) -> Iterator[None]:
+        self._call(fcntl.F_OFD_SETLKW, fcntl.F_WRLCK, OPEN_CLOSE)
         try:
             yield
         finally:
-            self.drop(DOOR)
+            self.drop(OPEN_CLOSE)
 
     def close(self) -> None:
         """In a forked child, this leaves the parent's locks as they are."""

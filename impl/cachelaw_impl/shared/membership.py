@@ -87,11 +87,11 @@ class Member:
         return holder == self.holder or self.locks.held_by_another(holder)
 
     def _enter(self, settings: Settings | None) -> bool:
-        """False if the cache was removed while this waited at its door."""
+        """False if the cache was removed while this waited to open it."""
         directory.prepare(self.path, create=settings is not None)
         self.locks, entered = Locks(self.path / LOCKS_FILE), False
         try:
-            with self.locks.door():
+            with self.locks.open_close_mutex():
                 if self.locks.status().st_nlink:
                     self._join(settings)
                     entered = True
@@ -176,7 +176,7 @@ class Member:
 
     def leave(self) -> None:
         try:
-            with self.locks.door():
+            with self.locks.open_close_mutex():
                 self.store.control.words[DEPARTURES] += 1
                 self.locks.drop(USERS)
                 last = not self.locks.held_by_another(USERS) and self.locks.status().st_nlink > 0
