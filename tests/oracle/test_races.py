@@ -1,5 +1,6 @@
 """Real processes on one cache, and the search for a legal order of their calls."""
 
+import itertools
 import json
 import shlex
 import sys
@@ -7,7 +8,9 @@ from dataclasses import replace
 from pathlib import Path
 from random import Random
 
+import hypothesis
 import pytest
+from hypothesis import strategies as st
 
 import inline
 from cachelaw.formats.histories import Origin, decode_history, encode_history, save_finding
@@ -15,9 +18,11 @@ from cachelaw.wire.client import connect
 from cachelaw.wire.program import Program
 from cachelaw_oracle import History, Step, Tally, search
 from cachelaw_oracle.concurrency.linearizer import linearize, overlapping
+from cachelaw_oracle.concurrency.race import Call
 from cachelaw_oracle.concurrency.racing import race
+from cachelaw_oracle.concurrency.shrink import Witness, shrink_race
 from cachelaw_oracle.contracts.shared.race import RACE
-from cachelaw_oracle.core.history import Span
+from cachelaw_oracle.core.history import Finding, Span
 from cachelaw_spec.shared import (
     CONTRACT,
     Answer,
@@ -106,19 +111,21 @@ def test_a_search_that_gives_up_says_unknown():
 
 
 @either_way
-@pytest.mark.parametrize("seed", range(5))
-def test_any_sequential_history_stays_legal_when_its_calls_are_stretched(profile, seed):
+@hypothesis.settings(derandomize=True, database=None, deadline=None, max_examples=8)
+@hypothesis.given(source=st.data(), seed=st.integers())
+def test_any_sequential_history_stays_legal_when_its_calls_are_stretched(profile, source, seed):
     random, steps, free = Random(seed), [], {}
-    config = RACE.config(random)
-    state = LEASED.start(config)
-    for round_ in RACE.rounds(random, config, Traits(), steps):
-        scripts = {name: list(script) for name, script in round_.scripts.items()}
-        while names := [name for name in scripts if scripts[name]]:
-            name, now = random.choice(names), 100 * (len(steps) + 5)
-            operation = scripts[name].pop(0)
-            state, outcome = LEASED.step(state, operation)
+    plan = source.draw(RACE.plans(Traits()))
+    config, state = plan.config, LEASED.start(plan.config)
+    for number in range(9):
+        calls = list(RACE.tick(config) if number % 2 else source.draw(RACE.rounds(plan, steps)))
+        assert RACE.playable(tuple(calls), steps) == tuple(calls)
+        while calls:
+            name, now = random.choice(calls).process, 100 * (len(steps) + 5)
+            calls.remove(call := next(call for call in calls if call.process == name))
+            state, outcome = LEASED.step(state, call.operation)
             start = max(free.get(name, 0), now - random.randrange(300))
-            steps.append(Step(operation, outcome, Span(name, start, now + 1)))
+            steps.append(Step(call.operation, outcome, Span(name, start, now + 1)))
             free[name] = now + 2
     ruling = linearize(CONTRACT, Traits(), replace(history(*steps), config=config), profile)
     assert (ruling.findings, len(ruling.order)) == ((), len(steps))
@@ -146,9 +153,9 @@ def caches():
         yield {loaded.name: loaded.subject for loaded in subjects}
 
 
-def until(subject, wanted, tally=None):
+def until(subject, wanted):
     """Races are not repeatable, so this has the histories of a deep run to find it in."""
-    tally = race(subject, 0, "deep", tally, watch=lambda t: wanted(t.findings))
+    tally = race(subject, 0, "deep", watch=lambda t: wanted(t.findings), shrinks=False)
     return wanted(tally.findings), tally
 
 
@@ -163,6 +170,40 @@ def test_a_cache_that_is_right_in_one_process_is_caught_among_several(caches, na
     assert linearize(CONTRACT, Traits(), finding.history).findings[0].identity == ILLEGAL
 
 
+def test_a_race_shrinks_to_the_calls_and_the_pause_that_matter():
+    """The finding needs p paused while q calls, and shows on every other try."""
+    tries = itertools.count()
+    calls = Call("p", "store", 0.5, kill=True), Call("q", "store"), Call("r", "look")
+    rounds = [calls[::-1][:2], calls, (Call("owner", "tick"),), calls[2:]]
+
+    def witness(rounds):
+        steps = (Step(None, None),) * sum(map(len, rounds))
+        return Witness(Finding(None, History("shared", None, steps)), [r for r in rounds if r])
+
+    def replay(rounds):
+        roles = [{(call.process, call.pause_at is None) for call in each} for each in rounds]
+        shows = any(each >= {("p", False), ("q", True)} for each in roles)
+        return witness(rounds) if shows and next(tries) % 2 else None
+
+    [(paused, other)] = shrink_race(witness(rounds), replay).rounds
+    assert (paused.process, paused.kill, other) == ("p", False, calls[1])
+    assert shrink_race(witness(rounds), lambda _: None) is None
+
+
+@pytest.mark.thorough
+def test_a_race_of_real_processes_is_shrunk(caches):
+    subject = caches["CommitsInTwoTransactions"]
+    sizes = []
+
+    def found(tally):
+        sizes.extend(len(each.history.steps) for each in tally.findings.values())
+        return bool(sizes)
+
+    shrunk = race(subject, 0, "deep", watch=found).findings[ILLEGAL].history
+    assert len(shrunk.steps) < max(sizes[-1], 7)  # The first may be a shortest already.
+    assert linearize(CONTRACT, Traits(), shrunk).findings[0].identity == ILLEGAL
+
+
 @pytest.mark.parametrize("name", ["OnFile", "MakesOtherChoices"])
 def test_a_right_cache_that_claims_no_profile_passes(caches, name):
     tally = race(caches[name], 1, "quick")
@@ -170,6 +211,7 @@ def test_a_right_cache_that_claims_no_profile_passes(caches, name):
     assert tally.exercised[ILLEGAL[0]]
 
 
+@pytest.mark.thorough
 def test_a_cache_that_is_only_less_eager_breaks_no_safety_law(caches):
     _, tally = until(caches["GivesUpWhenBusy"], bool)
     [finding] = tally.findings.values()

@@ -1,44 +1,50 @@
-"""What a contract supplies for runs on real processes: `RACE`, in `contracts.NAME.race`."""
+"""What a contract's generator supplies for races: `RACE`, in `contracts.NAME.race`.
+
+What is right in a race is the spec's to say, in `Contract.concurrency`.
+"""
 
 import importlib
 import importlib.util
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from random import Random
-from typing import Any
+from typing import Any, NamedTuple
+
+from hypothesis.strategies import SearchStrategy
 
 from cachelaw_oracle.core.history import Step
-from cachelaw_oracle.search.generator import Operations
+from cachelaw_oracle.search.generator import Plan
 from cachelaw_spec import Contract
 
 
-@dataclass(frozen=True)
-class Hold:
-    """One call is paused on its way. The other processes start then, and go as far as they can."""
-
+class Call(NamedTuple):
     process: str
-    index: int
-    """Which call of its script."""
-    at: float
-    """The share of the call that runs before the pause."""
+    operation: Any
+    pause_at: float | None = None
+    """Pause after this share of the call. The other processes start then, and go as far as they
+    can. At most one call of a round has this."""
     kill: bool = False
-    """Kill the process where it stands, instead of resuming it."""
+    """Kill the paused process where it stands, instead of resuming it."""
 
 
-@dataclass(frozen=True)
-class Round:
-    """Scripts that run at the same time, each in the process of that name."""
-
-    scripts: Mapping[str, Operations]
-    hold: Hold | None = None
+Round = tuple[Call, ...]
+"""Each process makes its calls in turn, at the same time as the others make theirs."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Race:
-    config: Callable[[Random], Any]
-    rounds: Callable[[Random, Any, Any, Sequence[Step]], Iterator[Round]]
-    """random, configuration, traits, the steps so far -> the rounds of one history. The steps grow
-    after each round. Every script must be valid however the calls interleave."""
+    plans: Callable[[Any], SearchStrategy[Plan]]
+    """traits -> plans"""
+    rounds: Callable[[Plan, Sequence[Step]], SearchStrategy[Round]]
+    """plan, the steps so far -> a round that is valid however its calls interleave"""
+    pause_weights: Mapping[type, int]
+    """How often each operation is the one to be paused."""
+    tick: Callable[[Any], Round]
+    """configuration -> a round that lets time pass, or an empty one if time changes nothing"""
+    last_look: Callable[[Sequence[Step]], Round]
+    """the steps so far -> a round that shows what the others have left"""
+    playable: Callable[[Round, Sequence[Step]], Round]
+    """round, the steps so far -> those of its calls that are sure to be valid. A round that is run
+    again, or has been cut down, may come after other answers than it was written for."""
     share: float
     """How many histories to run for each of the generator's."""
 
