@@ -1,8 +1,13 @@
+import bz2
 import gzip
+import io
 import json
+import lzma
 import tracemalloc
+import zipfile
 
 import pytest
+import xopen
 from click.testing import CliRunner
 
 from cachelaw.cli import main
@@ -16,6 +21,10 @@ LINES = "".join(f"{key}\n" for key in KEYS)
 TABLE = "key,size\n" + "".join(f"{key},{SIZES[key]}\n" for key in KEYS)
 REQUESTS = (
     '{"timestamp": 0, "hash_ids": [1, 2, 1]}\n{"hash_ids": []}\n{"hash_ids": [3, 2, 4, 1, 2]}\n'
+)
+OBJECTS = "".join(f'{{"key": "{key}", "size": {SIZES[key]}, "ms": NaN}}\n' for key in KEYS)
+NUMBERED = "id,timestamp,url,bytes\n" + "".join(
+    f"{row},0,{key},{SIZES[key]}\n" for row, key in enumerate(KEYS)
 )
 PLAIN = {"accesses": 8, "misses": 5, "accessed_size": 8, "missed_size": 5}
 SIZED = {"accesses": 8, "misses": 6, "accessed_size": 19, "missed_size": 16}
@@ -36,9 +45,25 @@ def simulate(tmp_path, monkeypatch):
     return run
 
 
+def zipped(text):
+    with zipfile.ZipFile(data := io.BytesIO(), "w") as archive:
+        archive.writestr("trace", text)
+    return data.getvalue()
+
+
+def with_zstd(text):
+    with xopen.xopen(data := io.BytesIO(), "wb", format="zst", threads=0) as file:
+        file.write(text.encode())
+    return data.getvalue()
+
+
 SAVED = {
     "clean": str.encode,
     "gzip": lambda text: gzip.compress(text.encode()),
+    "bzip2": lambda text: bz2.compress(text.encode()),
+    "xz": lambda text: lzma.compress(text.encode()),
+    "zstd": with_zstd,
+    "utf-32": lambda text: text.encode("utf-32"),
     "bom": lambda text: text.encode("utf-8-sig"),
     "utf-16": lambda text: text.encode("utf-16"),
     "utf-16 without a mark": lambda text: text.encode("utf-16-be"),
@@ -51,7 +76,9 @@ SAVED = {
 
 
 @pytest.mark.parametrize("saved", SAVED)
-@pytest.mark.parametrize(("text", "counts"), [(LINES, PLAIN), (REQUESTS, PLAIN), (TABLE, SIZED)])
+@pytest.mark.parametrize(
+    ("text", "counts"), [(LINES, PLAIN), (REQUESTS, PLAIN), (TABLE, SIZED), (OBJECTS, SIZED)]
+)
 def test_a_trace_reads_alike_however_it_is_saved(simulate, text, counts, saved):
     assert simulate(SAVED[saved](text)).runs == [{"policy": "lru", "capacity": 3, **counts}]
 
@@ -78,6 +105,17 @@ def test_a_trace_reads_alike_however_it_is_saved(simulate, text, counts, saved):
         (TABLE, ["--size-column", "none"], PLAIN),
         ("Key\n" + LINES, [], PLAIN),
         ("Title\nkey\n" + LINES, ["--format", "csv"], PLAIN),
+        (TABLE.replace("9", "9.00E+00"), [], SIZED),
+        (TABLE.replace("key", "id").replace("\n", ",x\n"), [], SIZED),
+        (NUMBERED, ["--key-column", "url"], SIZED),
+        (TABLE.replace("size", "size_kb"), ["--size-column", "size_kb"], SIZED),
+        (TABLE.replace("size", "size_kb"), ["--size-column", "none"], PLAIN),
+        (TABLE.replace("b,", "Total,"), ["--format", "csv"], SIZED),
+        (TABLE.replace("c,", "Total,"), [], SIZED),
+        (OBJECTS.replace("9", "9.0"), [], SIZED),
+        (OBJECTS.replace("key", "url"), ["--key-column", "url", "--size-column", "none"], PLAIN),
+        (json.dumps([{"Key": key} for key in KEYS], indent=1), [], PLAIN),
+        (json.dumps([{"hash_ids": list(KEYS)}]), [], PLAIN),
         (LINES.replace("c", "id"), ["--format", "lines"], PLAIN),
     ],
 )
@@ -105,9 +143,18 @@ def test_columns_are_found(simulate, text, options, counts):
         (REQUESTS + '{"hash_ids": [1,\n', "line 4: not one whole JSON object"),
         (REQUESTS + '{"ids": [1]}\n', "line 4: not a Mooncake request"),
         (REQUESTS + '{"hash_ids": [1.5]}\n', "line 4: not a Mooncake request"),
-        (json.dumps([{"hash_ids": [1]}], indent=1), "line 1: not a Mooncake request"),
+        (NUMBERED, "line 2: 'id' never repeats in 8 rows"),
+        (TABLE.replace("size", "size_kb"), "line 1: 'size_kb' may hold the sizes"),
+        (OBJECTS.replace("size", "size_kb"), "line 1: 'size_kb' may hold the sizes"),
+        (TABLE + "Total,19\n", "line 10: 'Total' looks like a row of totals"),
+        (LINES + "Total: 8\n", "line 9: 'Total: 8' looks like a row of totals"),
+        (TABLE + "e,5.65E+01\n", "line 10: the size '5.65E+01'"),
+        (OBJECTS + '{"size": 1}', "line 9: it has no 'key'"),
+        (OBJECTS + '{"key": 1, "size": NaN}', "line 9: the size 'nan'"),
+        ('{"url": "a"}', "line 1: it has neither `hash_ids` nor a field 'key'"),
+        (lzma.compress(LINES.encode() * 99)[:-9], "damaged or cut short"),
         (gzip.compress(LINES.encode() * 99)[:-9], "damaged or cut short"),
-        (b"PK\x03\x04 and so on", "a zip archive"),
+        (zipped(LINES), "a zip archive"),
         (b"a\nb\x00\x01\x02\n", "line 2: it is binary"),
         (b"a\n" + b"b" * (lines.MAX_LINE_CHARACTERS + 1), "line 2: it has over"),
     ],
@@ -136,6 +183,27 @@ def test_a_bad_option_is_named(simulate, tmp_path, options, message):
     done = simulate(TABLE, *options)
     assert (done.exit_code, message in done.output) == (2, True), done.output
     assert (tmp_path / "trace").read_text() == TABLE
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "message"),
+    [
+        (LINES, [], "is read without sizes"),
+        (REQUESTS, [], "is read without sizes"),
+        (TABLE, ["--size-column", "none"], "is read without sizes"),
+        (TABLE.replace("size", "Size (KB)"), ["--size-column", "2"], "has sizes in 'Size (KB)'"),
+        (TABLE, [], "42,949,672,960"),
+    ],
+)
+def test_a_capacity_in_bytes_needs_sizes_in_bytes(simulate, text, options, message):
+    done = simulate(text, "--capacity", "40GiB", *options)
+    assert (done.exit_code, message in done.output) == (0 if message[0] == "4" else 2, True)
+
+
+def test_the_content_tells_the_compression_whatever_the_name(tmp_path):
+    (tmp_path / "trace.gz").write_text(LINES)
+    with lines.open_trace(tmp_path / "trace.gz") as file:
+        assert "".join(line.text for line in file) == KEYS
 
 
 def test_every_policy_misses_as_it_does_alone_and_belady_is_the_ceiling(simulate, monkeypatch):

@@ -1,4 +1,4 @@
-"""A trace of keys in any of its three formats, as batches of accesses."""
+"""A trace of keys in any of its formats, as batches of accesses."""
 
 import re
 from collections.abc import Hashable, Iterator, Sequence
@@ -8,14 +8,25 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from cachelaw.errors import InputError
-from cachelaw.simulation.columns import SEPARATORS, Columns, Layout, find_layout, read_rows
-from cachelaw.simulation.lines import Line, TraceFile
-from cachelaw.simulation.mooncake import read_requests
+from cachelaw.simulation.columns import (
+    SEPARATORS,
+    Access,
+    Columns,
+    Layout,
+    find_layout,
+    named_layout,
+    read_rows,
+    read_size,
+)
+from cachelaw.simulation.lines import MARKS, Line, TraceFile
+from cachelaw.simulation.records import Record, convert, read_records
 
-Format = Literal["mooncake", "csv", "lines"]
+Format = Literal["mooncake", "csv", "lines", "json"]
 HEAD_LINES = 20
 """How many lines the format is told from. A header must be among them."""
 BATCH_ACCESSES = 16_384
+_JSON = re.compile(rf"""^[\s\[{MARKS}]*{{\s*(["']|$)""", re.MULTILINE)
+_TOTAL = re.compile(r"(grand |sub)?(totals?|sum)([: ].*)?", re.IGNORECASE)
 
 
 class Batch(NamedTuple):
@@ -27,6 +38,7 @@ class KeyTrace(NamedTuple):
     description: str
     """How the file was understood."""
     batches: Iterator[Batch]
+    layout: Layout | None = None
 
 
 class _Request(msgspec.Struct):
@@ -34,31 +46,85 @@ class _Request(msgspec.Struct):
 
 
 def read_keys(file: TraceFile, form: Format | None, asked: Columns) -> KeyTrace:
+    if any(asked) and form in ("mooncake", "lines"):
+        raise InputError(f"a trace in the format {form} has no columns to choose")
+    top = "\n".join(file.head.lstrip().split("\n", HEAD_LINES)[:HEAD_LINES])
+    if form in ("mooncake", "json") or (form is None and _JSON.search(top)):
+        return _of_records(file, form, asked)
     rest = iter(file)
     head = list(islice(rest, HEAD_LINES))
     if not head:
         raise InputError(f"{file.name} is empty")
     lines = chain(head, rest)
-    if any(asked) and form not in (None, "csv"):
-        raise InputError(f"a trace in the format {form} has no columns to choose")
-    form = form or ("csv" if any(asked) else "mooncake" if _is_json(head) else None)
-    if form == "mooncake":
-        requests = read_requests(file, lines, _Request)
-        accesses = ((key, 1) for _, request in requests for key in request.hash_ids)
-        return KeyTrace("Mooncake requests", _batched(accesses))
     layout = None if form == "lines" else find_layout(file, head, asked)
-    if form is None:
+    if form is None and not any(asked):
         _refuse_if_ambiguous(file, head, layout)
-    if layout:
-        return KeyTrace(_describe(layout), _batched(read_rows(file, lines, layout)))
-    if form == "csv":
+    elif layout is None and form != "lines":
         problem = f"no header has a column {asked.key or 'key'!r}; name it with --key-column"
         raise file.error(head[0].number, problem)
-    return KeyTrace("one key a line", _batched((line.text.strip(), 1) for line in lines))
+    accesses: Iterator[Access] = ((number, text.strip(), 1) for number, text in lines)
+    if layout:
+        accesses = read_rows(file, lines, layout)
+    if form is None:
+        accesses = _without_a_total(file, accesses, "csv" if layout else "lines")
+    if layout:
+        return _of_columns(file, layout, asked, accesses, _describe(layout))
+    return KeyTrace("one key a line", _batched(accesses))
 
 
-def _is_json(head: Sequence[Line]) -> bool:
-    return any(re.match(r'[\s\[]*\{\s*(["\']|$)', line.text) for line in head)
+def _of_records(file: TraceFile, form: Format | None, asked: Columns) -> KeyTrace:
+    rest = read_records(file)
+    if (first := next(rest, None)) is None:
+        raise InputError(f"{file.name} is empty")
+    records = chain([first], rest)
+    names = list(first.value) if isinstance(first.value, dict) else []
+    if form == "mooncake" or (form is None and "hash_ids" in names and not any(asked)):
+        accesses = (
+            (record.line, key, 1)
+            for record in records
+            for key in convert(file, record, _Request, "a Mooncake request").hash_ids
+        )
+        return KeyTrace("Mooncake requests", _batched(accesses))
+    layout = named_layout(file, Line(first.line, ""), names, asked)
+    if layout is None:
+        problem = f"it has neither `hash_ids` nor a field {asked.key or 'key'!r}; see --key-column"
+        raise file.error(first.line, problem)
+    key, size = names[layout.key], None if layout.size is None else names[layout.size]
+    description = f"keys in the field {key!r}, " + (f"sizes in {size!r}" if size else "no sizes")
+    fields = (_of_fields(file, record, key, size) for record in records)
+    return _of_columns(file, layout, asked, fields, description)
+
+
+def _of_fields(file: TraceFile, record: Record, key: str, size: str | None) -> Access:
+    line, fields = record
+    if not isinstance(fields, dict) or type(fields.get(key)) not in (str, int, float):
+        raise file.error(line, f"it has no {key!r} that is text or a number")
+    if size and type(fields.get(size)) not in (str, int, float):
+        raise file.error(line, f"it has no {size!r} that is a number")
+    return line, fields[key], read_size(file, line, str(fields[size])) if size else 1
+
+
+def _of_columns(
+    file: TraceFile, layout: Layout, asked: Columns, accesses: Iterator[Access], description: str
+) -> KeyTrace:
+    """A column that only looks like the key, and never repeats, names rows and not objects."""
+    others = layout.width - 1 - (layout.size is not None)
+    if others and asked.key is None and (name := layout.names[layout.key]).casefold() != "key":
+        head = list(islice(accesses, BATCH_ACCESSES))
+        if len({key for _, key, _ in head}) == len(head) > 1:
+            problem = f"{name!r} never repeats in {len(head):,} rows, so it may only number them"
+            raise file.error(head[0][0], f"{problem}; name the key with --key-column")
+        accesses = chain(head, accesses)
+    return KeyTrace(description, _batched(accesses), layout)
+
+
+def _without_a_total(file: TraceFile, accesses: Iterator[Access], form: Format) -> Iterator[Access]:
+    last = None
+    for last in accesses:
+        yield last
+    if last and _TOTAL.fullmatch(key := str(last[1])):
+        problem = f"{key[:40]!r} looks like a row of totals; remove it, or give --format {form}"
+        raise file.error(last[0], f"{problem} if it is a key")
 
 
 def _refuse_if_ambiguous(file: TraceFile, head: Sequence[Line], layout: Layout | None) -> None:
@@ -82,11 +148,15 @@ def _refuse_if_ambiguous(file: TraceFile, head: Sequence[Line], layout: Layout |
 
 
 def _describe(layout: Layout) -> str:
-    sizes = "no sizes" if layout.size is None else f"sizes in column {layout.size + 1}"
+    def column(index: int) -> str:
+        return f"column {index + 1}" + (f" ({layout.names[index][:40]})" if layout.names else "")
+
+    sizes = "no sizes" if layout.size is None else f"sizes in {column(layout.size)}"
     header = f"header on line {layout.header.number}" if layout.header else "no header"
-    return f"keys in column {layout.key + 1}, {sizes}, {header}"
+    return f"keys in {column(layout.key)}, {sizes}, {header}"
 
 
-def _batched(accesses: Iterator[tuple[Hashable, int]]) -> Iterator[Batch]:
+def _batched(accesses: Iterator[Access]) -> Iterator[Batch]:
     while batch := list(islice(accesses, BATCH_ACCESSES)):
-        yield Batch(*zip(*batch, strict=True))
+        _, keys, sizes = zip(*batch, strict=True)
+        yield Batch(keys, sizes)

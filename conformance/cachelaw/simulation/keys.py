@@ -1,6 +1,5 @@
 """`cachelaw simulate keys`"""
 
-import re
 from pathlib import Path
 from typing import get_args
 
@@ -9,29 +8,15 @@ import click
 from cachelaw.errors import InputError
 from cachelaw.reports import terminal
 from cachelaw.simulation import output
-from cachelaw.simulation.columns import Columns
+from cachelaw.simulation.columns import Columns, Layout
 from cachelaw.simulation.key_traces import Format, read_keys
 from cachelaw.simulation.lines import open_trace
 from cachelaw.simulation.replay import Replay, Run
+from cachelaw.simulation.sizes import Size, size
 from cachelaw_impl.policy import POLICIES
 
 # Without hints, which a trace does not have, these two are LRU.
 DEFAULT_POLICIES = [name for name in POLICIES if name not in ("priority", "deepest-lru")]
-_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
-_UNITS |= {"ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40}
-
-
-def _capacities(_context: click.Context, _option: object, texts: tuple[str, ...]) -> list[int]:
-    capacities = set()
-    for text in texts:
-        match = re.fullmatch(r"([0-9]{1,18}) ?([kmgt]i?|)b?", text.strip().lower().replace("_", ""))
-        if not match or not int(match[1]):
-            raise click.BadParameter(
-                f"{text!r} is not a whole number from 1 up, such as 1000, 50k or 4GiB. "
-                "Repeat the option to give several."
-            )
-        capacities.add(int(match[1]) * _UNITS[match[2]])
-    return sorted(capacities)
 
 
 @click.command()
@@ -48,7 +33,7 @@ def _capacities(_context: click.Context, _option: object, texts: tuple[str, ...]
     "capacities",
     multiple=True,
     required=True,
-    callback=_capacities,
+    type=size,
     metavar="N",
     help="In keys, or in the unit of the sizes: 1000, 50k, 4GiB. May be repeated.",
 )
@@ -65,7 +50,7 @@ def _capacities(_context: click.Context, _option: object, texts: tuple[str, ...]
 def keys(
     trace: Path,
     policies: tuple[str, ...],
-    capacities: list[int],
+    capacities: tuple[Size, ...],
     form: Format | None,
     key_column: str | None,
     size_column: str | None,
@@ -74,13 +59,13 @@ def keys(
 ) -> None:
     """Replay a trace of keys through eviction policies.
 
-    TRACE holds Mooncake JSON lines, CSV with a key column and an optional size, or one key a line.
-    It may be gzipped, and `-` is standard input.
+    TRACE holds Mooncake requests, CSV or JSON with a key and an optional size, or one key a line.
+    It may be compressed, and `-` is standard input.
     """
     output.check_outputs(trace, json_path, plot_path)
     names = dict.fromkeys([*(policies or DEFAULT_POLICIES), *(["belady"] if plot_path else [])])
-    replay = Replay(names, capacities)
-    description = _replay(replay, trace, form, Columns(key_column, size_column))
+    replay = Replay(names, sorted({capacity.amount for capacity in capacities}))
+    description = _replay(replay, trace, form, Columns(key_column, size_column), capacities)
     runs, first = replay.runs, replay.runs[0]
     sized = first.accessed_size != first.accesses
     terminal.say(f"{trace}: {first.accesses:,} accesses; {description}", "bold")
@@ -91,10 +76,14 @@ def keys(
         _plot(plot_path, f"{trace.name}, {first.accesses:,} accesses", runs, sized)
 
 
-def _replay(replay: Replay, trace: Path, form: Format | None, columns: Columns) -> str:
+def _replay(
+    replay: Replay, trace: Path, form: Format | None, columns: Columns, capacities: tuple[Size, ...]
+) -> str:
     """Returns how the trace was understood."""
     with open_trace(trace) as file:
-        description, batches = read_keys(file, form, columns)
+        description, batches, layout = read_keys(file, form, columns)
+        for capacity in (each.text for each in capacities if each.in_bytes):
+            _check_sizes_are_bytes(file.name, layout, capacity)
         with output.progress(f"replaying {file.name} through {len(replay.runs)} caches") as bars:
             reading = bars.add_task(file.name, total=file.total_bytes)
             for batch in batches:
@@ -106,6 +95,14 @@ def _replay(replay: Replay, trace: Path, form: Format | None, columns: Columns) 
     if not replay.runs[0].accesses:
         raise InputError(f"{file.name} holds no access, read as: {description}")
     return description
+
+
+def _check_sizes_are_bytes(name: str, layout: Layout | None, capacity: str) -> None:
+    doubt = f"--capacity {capacity} is in bytes, but {name}"
+    if layout is None or layout.size is None:
+        raise InputError(f"{doubt} is read without sizes; give a number of keys, such as 50k")
+    if layout.size_unit:
+        raise InputError(f"{doubt} has sizes in {layout.size_unit!r}; give a number in that unit")
 
 
 def _hit_ratio(run: Run) -> float:

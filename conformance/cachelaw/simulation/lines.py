@@ -1,12 +1,10 @@
-"""The lines of a trace file, read as a stream, whatever its compression and encoding."""
+"""The text of a trace file, read as a stream, whatever its compression and encoding."""
 
-import codecs
-import gzip
 import io
+import json
 import os
 import stat
 import sys
-import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -15,19 +13,9 @@ from typing import Any, NamedTuple
 from cachelaw.errors import InputError
 
 MAX_LINE_CHARACTERS = 4 * 2**20
-_ENCODINGS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
-_NOT_TEXT = {
-    b"PK\x03\x04": "a zip archive or a workbook",
-    b"\x28\xb5\x2f\xfd": "compressed with zstd",
-    b"\xfd7zXZ": "compressed with xz",
-    b"BZh91AY": "compressed with bzip2",
-    b"PAR1\x15": "a Parquet file",
-}
+PIECE_CHARACTERS = 2**13
+MARKS = "\ufeff\x1a"
+"""What joining files leaves between their lines."""
 
 
 class Line(NamedTuple):
@@ -36,13 +24,24 @@ class Line(NamedTuple):
 
 
 class TraceFile:
-    """An open trace. Iterating gives the lines that are not blank, without their line ends."""
+    """An open trace, to be read once. Iterating gives the lines that are not blank."""
 
     def __init__(self, name: str, raw: Any) -> None:
+        import xopen  # An engine's environment needs it only to read a trace.
+
         self.name, self._raw = name, raw
         status = os.fstat(raw.fileno())
         self.total_bytes = status.st_size if stat.S_ISREG(status.st_mode) else None
         """None for a pipe."""
+        self._lines_read = 0
+        with self._reading():
+            data: Any = xopen.xopen(raw, "rb", threads=0)
+            # Keys only have to stay distinct, so bytes that are not UTF-8 are taken as they are.
+            self._text = io.TextIOWrapper(
+                data, json.detect_encoding(data.peek(4)), "surrogateescape"
+            )
+        self.head = self._read()
+        """The first piece, from which the format can be told."""
 
     @property
     def bytes_read(self) -> int:
@@ -51,36 +50,45 @@ class TraceFile:
     def error(self, line: int, problem: str) -> InputError:
         return InputError(f"{self.name}, line {line}: {problem}")
 
-    def __iter__(self) -> Iterator[Line]:
-        number = 0
-        try:
-            self._text = self._decoded()  # Kept, since dropping it would close the file.
-            while text := self._text.readline(MAX_LINE_CHARACTERS + 1):
-                number += 1
-                if len(text) > MAX_LINE_CHARACTERS:
-                    raise self.error(number, f"it has over {MAX_LINE_CHARACTERS:,} characters")
-                if "\0" in text:
-                    raise self.error(number, "it is binary, not text")
-                if (text := text.strip("\ufeff\n\x1a")) and not text.isspace():
-                    yield Line(number, text)
-        except (OSError, EOFError, zlib.error, UnicodeError) as error:
-            problem = f"{self.name} is damaged or cut short after line {number}: {error}"
-            raise InputError(problem) from None
+    def pieces(self) -> Iterator[str]:
+        yield self.head
+        yield from iter(self._read, "")
 
-    def _decoded(self) -> io.TextIOWrapper:
-        stream = self._raw
-        if stream.peek(2).startswith(b"\x1f\x8b"):
-            stream = gzip.GzipFile(fileobj=stream)
-        head = stream.peek(8)[:8]
-        for magic, what in _NOT_TEXT.items():
-            if head.startswith(magic):
-                raise InputError(f"{self.name} is {what}; give it as text, plain or gzipped")
-        encoding = next((name for mark, name in _ENCODINGS.items() if head.startswith(mark)), None)
-        if encoding is None and head.count(0) == len(head) // 2 > 0:  # UTF-16 without its mark.
-            encoding = "utf-16-le" if head[0] else "utf-16-be"
-        # Keys only have to stay distinct, so text in a one-byte encoding can be taken as it is.
-        errors = "strict" if encoding else "surrogateescape"
-        return io.TextIOWrapper(stream, encoding or "utf-8-sig", errors)
+    def __iter__(self) -> Iterator[Line]:
+        number, rest = 0, ""
+        for piece in self.pieces():
+            *whole, rest = texts = (rest + piece).split("\n")
+            if len(texts[0]) > MAX_LINE_CHARACTERS:
+                raise self.error(number + 1, f"it has over {MAX_LINE_CHARACTERS:,} characters")
+            yield from _not_blank(whole, number + 1)
+            number += len(whole)
+        yield from _not_blank([rest], number + 1)
+
+    def _read(self) -> str:
+        with self._reading():
+            piece = self._text.read(PIECE_CHARACTERS)
+        if "\0" in piece:
+            line = self._lines_read + piece.count("\n", 0, piece.index("\0")) + 1
+            problem = "it is binary, not text; export a workbook, a zip archive or Parquet as text"
+            raise self.error(line, problem)
+        self._lines_read += piece.count("\n")
+        return piece
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except MemoryError:
+            raise
+        except Exception as error:  # Each kind of compression has errors of its own.
+            place = f"after line {self._lines_read}"
+            raise InputError(f"{self.name} is damaged or cut short {place}: {error}") from None
+
+
+def _not_blank(texts: list[str], first: int) -> Iterator[Line]:
+    for number, text in enumerate(texts, first):
+        if (text := text.strip(MARKS)) and not text.isspace():
+            yield Line(number, text)
 
 
 @contextmanager
@@ -91,7 +99,8 @@ def open_trace(path: Path) -> Iterator[TraceFile]:
         return
     with ExitStack() as stack:
         try:
-            raw = stack.enter_context(path.open("rb"))
+            named = stack.enter_context(path.open("rb"))
         except OSError as error:
             raise InputError(f"cannot read {path}: {error.strerror}") from None
-        yield TraceFile(str(path), raw)
+        # Without its name, so that the content tells the compression.
+        yield TraceFile(str(path), stack.enter_context(open(named.fileno(), "rb", closefd=False)))

@@ -14,8 +14,10 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
 from cachelaw.errors import InputError
-from cachelaw.formats.files import FORMAT, check_writable, write_bytes, write_text
+from cachelaw.formats import files
+from cachelaw.formats.files import FORMAT, write_bytes, write_text
 from cachelaw.reports import terminal
+from cachelaw.simulation.sizes import show_bytes
 
 PLOT_FORMATS = ("png", "svg", "pdf")
 Curve = Mapping[int, float]
@@ -34,14 +36,13 @@ plot_option = click.option(
 )
 
 
-def check_outputs(trace: Path, json_path: Path | None, plot_path: Path | None) -> None:
-    """Refuse before a long run what would fail after it, or would overwrite the trace."""
-    taken = {trace.resolve(): "the trace"}
-    for option, path in (("--json", json_path), ("--plot", plot_path)):
-        if path:
-            check_writable(path)
-            if (owner := taken.setdefault(path.resolve(), option)) != option:
-                raise InputError(f"{option} would overwrite {owner}: {path}")
+def check_outputs(
+    trace: Path, json_path: Path | None, plot_path: Path | None, **inputs: Iterable[Path]
+) -> None:
+    """Refuse before a long run what would fail after it, or would overwrite an input."""
+    inputs["trace"] = [Path("/dev/stdin") if str(trace) == "-" else trace]
+    named = {f"the {what}": paths for what, paths in inputs.items()}
+    files.check_outputs({"--json": json_path, "--plot": plot_path}, named)
     if plot_path and plot_path.suffix[1:].lower() not in PLOT_FORMATS:
         raise InputError(f"the name of a plot ends in .png, .svg or .pdf, unlike {plot_path}")
     if plot_path and importlib.util.find_spec("matplotlib") is None:
@@ -69,14 +70,19 @@ def show_runs(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     terminal.show_table(top, list(body))
 
 
-def write_runs(path: Path, runs: Iterable[Any]) -> None:
+def write_runs(path: Path, runs: Iterable[Any], **more: Any) -> None:
     """Each run is a dataclass."""
-    report = {"format": FORMAT, "runs": [asdict(run) for run in runs]}
+    report = {"format": FORMAT, "runs": [asdict(run) for run in runs], **more}
     write_text(path, json.dumps(report, indent=1) + "\n")
 
 
 def write_plot(
-    path: Path, title: str, x_label: str, curves: Mapping[str, Curve], ceiling: str
+    path: Path,
+    title: str,
+    x_label: str,
+    curves: Mapping[str, Curve],
+    ceiling: str,
+    in_bytes: bool = False,
 ) -> None:
     """One line for each curve, the best first in the legend. The one named `ceiling` is dashed."""
     from matplotlib.figure import Figure
@@ -92,11 +98,12 @@ def write_plot(
     capacities = sorted(curves[ceiling])
     if capacities[-1] >= 8 * capacities[0]:
         axes.set_xscale("log")
-    if len(capacities) <= 10:
-        axes.set_xticks(capacities)
-        axes.minorticks_off()
+    axes.set_xticks(capacities[:: -(-len(capacities) // (8 if in_bytes else 10))])
+    axes.minorticks_off()
     short = EngFormatter(sep="")
     axes.xaxis.set_major_formatter(lambda value, _place: short(float(f"{value:.3g}")))
+    if in_bytes:
+        axes.xaxis.set_major_formatter(lambda value, _place: show_bytes(value))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.set(xlabel=x_label, ylabel="hit ratio", ylim=(0, None))
     axes.set_title(title.encode(errors="replace").decode(), parse_math=False)

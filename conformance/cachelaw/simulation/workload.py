@@ -6,6 +6,7 @@ new prompt takes its known blocks out of those rows and puts all its blocks in o
 few rows however long it is, and it learns which earlier requests it reuses.
 """
 
+import hashlib
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,8 +18,9 @@ from cachelaw.simulation.prompts import Prompt
 from cachelaw.simulation.scratch import scratch_database
 
 _TABLES = """
-CREATE TABLE prompts (request INTEGER PRIMARY KEY, length, tokens_per_unit, units);
+CREATE TABLE prompts (request INTEGER PRIMARY KEY, length, tokens_per_unit, salt, units);
 CREATE TABLE stretches (first INTEGER PRIMARY KEY, request, names);
+CREATE TABLE reuses (request, later, blocks, PRIMARY KEY (request, later)) WITHOUT ROWID;
 """
 
 
@@ -33,41 +35,51 @@ class Workload:
         """The hit tokens of a pool that never evicts."""
 
     def add(self, prompt: Prompt) -> None:
-        row = (self.requests, prompt.length, prompt.tokens_per_unit, prompt.units.tobytes())
-        self._database.execute("INSERT INTO prompts VALUES (?, ?, ?, ?)", row)
-        names = self._names(prompt.tokens())
-        known = 0
-        while known < len(names) and (count := self._take_over(names[known:])):
+        units, tokens_per_unit, length, salt = prompt
+        row = (self.requests, length, tokens_per_unit, salt, units.tobytes())
+        self._database.execute("INSERT INTO prompts VALUES (?, ?, ?, ?, ?)", row)
+        names = self._names(prompt)
+        known, most = 0, (length - 1) // self.block_size  # The last token is always computed.
+        while known < len(names) and (found := self._take_over(names[known:])):
+            earlier, count = found
+            if (hit := min(count, most - known)) > 0:
+                reuse = (earlier, self.requests, hit)
+                self._database.execute("INSERT INTO reuses VALUES (?, ?, ?)", reuse)
+                self.ceiling += hit * self.block_size
             known += count
         self._keep(names, self.requests)
-        # The last token is always computed.
-        self.ceiling += min(known, (prompt.length - 1) // self.block_size) * self.block_size
         self.requests += 1
-        self.prompt_tokens += prompt.length
-        self.longest_prompt = max(self.longest_prompt, prompt.length)
+        self.prompt_tokens += length
+        self.longest_prompt = max(self.longest_prompt, length)
 
     def prompts(self) -> Iterator[Prompt]:
         rows = self._database.execute("SELECT * FROM prompts ORDER BY request")
-        for _, length, tokens_per_unit, units in rows:
-            yield Prompt(np.frombuffer(units, np.int32), tokens_per_unit, length)
+        for _, length, tokens_per_unit, salt, units in rows:
+            yield Prompt(np.frombuffer(units, np.int32), tokens_per_unit, length, salt)
 
-    def _names(self, tokens: NDArray[np.int32]) -> NDArray[np.int64]:
-        count, size = len(tokens) // self.block_size, self.block_size
-        blocks = tokens[: count * size].astype(np.uint64).reshape(count, size) @ self._weights
-        placed = _mixed(blocks + _mixed(np.arange(1, count + 1, dtype=np.uint64) << np.uint64(32)))
-        return placed.cumsum().view(np.int64)
+    def reuses(self, request: int) -> dict[int, int]:
+        """Each later request that is the next to use some of this one's blocks, and how many."""
+        query = "SELECT later, blocks FROM reuses WHERE request = ?"
+        return dict(self._database.execute(query, (request,)))
 
-    def _take_over(self, names: NDArray[np.int64]) -> int:
-        """Take the first of these blocks from the stretch that begins with them. Says how many."""
+    def _names(self, prompt: Prompt) -> NDArray[np.int64]:
+        count, size = prompt.length // self.block_size, self.block_size
+        blocks = prompt.tokens()[: count * size].astype(np.uint64).reshape(count, size)
+        salt = np.frombuffer(hashlib.sha256(ascii(prompt.salt).encode()).digest()[:8], np.uint64)
+        places = _mixed(np.arange(count, dtype=np.uint64) + salt)
+        return _mixed(blocks @ self._weights + places).cumsum().view(np.int64)
+
+    def _take_over(self, names: NDArray[np.int64]) -> tuple[int, int] | None:
+        """Take blocks from the stretch that begins as these do. Says whose, and how many."""
         key = (names.item(0),)
         row = self._database.execute("SELECT * FROM stretches WHERE first = ?", key).fetchone()
         if row is None:
-            return 0
+            return None
         request, stretch = row[1], np.frombuffer(row[2], np.int64)
         count = int(np.count_nonzero(stretch[: len(names)] == names[: len(stretch)]))
         self._database.execute("DELETE FROM stretches WHERE first = ?", key)
         self._keep(stretch[count:], request)
-        return count
+        return request, count
 
     def _keep(self, names: NDArray[np.int64], request: int) -> None:
         if len(names):
