@@ -6,6 +6,7 @@ once those tokens are known, and two requests that part just after it cannot sha
 """
 
 from cachelaw_spec.contract import Law, Violation
+from cachelaw_spec.copying import replace
 from cachelaw_spec.kv import Address, Group, Prompt, Slot, describe, followed_by
 from cachelaw_spec.prefix.state import Read, Request, State
 
@@ -54,16 +55,18 @@ def slots(state: State, name: str, group: Group) -> dict[Address, Slot]:
     return {at: group.slot(text, nth, name)._replace(draft=True) for nth, at in addresses.items()}
 
 
-def decided_slots(state: State, name: str, decoded: Prompt) -> dict[Address, Slot]:
-    """The draft KV of a request's last positions was computed from tokens that the model had just
-    sampled. The judge learns them only now, with the `decoded` text."""
-    end, decided = state.requests[name].computed, {}
-    for group in state.config.kv_groups:
-        for position, address in state.addresses(name, group, group.decided_by(end), end).items():
-            if (slot := state.memory.device.get(address)) and slot.writer == name:
-                draft_prefix = group.slot(decoded, position).draft_prefix
+def note_decoded(before: State, after: State, name: str, text: Prompt) -> State:
+    """A request's text grows. The draft KV of its last positions was computed from those very
+    tokens, which the model had just sampled, and the judge can now say so."""
+    request, decided = before.requests[name], {}
+    for group in before.config.kv_groups:
+        start = group.decided_by(request.computed)
+        for position, address in before.addresses(name, group, start, request.computed).items():
+            if (slot := before.memory.device.get(address)) and slot.writer == name:
+                draft_prefix = group.slot(text, position).draft_prefix
                 decided[address] = slot._replace(draft_prefix=draft_prefix)
-    return decided
+    after = after.with_request(name, replace(request, content=text))
+    return replace(after, memory=after.memory.write(decided)) if decided else after
 
 
 def slots_needed(state: State, request: Request, group: Group) -> dict[str, int]:

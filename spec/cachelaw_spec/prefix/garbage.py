@@ -26,7 +26,8 @@ def check_garbage(before: State, after: State, name: str, outcome: Outcome) -> E
     group, request = after.config.kv_groups[0], after.requests[name]
     last_boundary = request.scheduled - request.scheduled % group.block_size
     fills_block = request.computed < group.depends_on(last_boundary)
-    if outcome.new_objects is not None and after.tables == before.tables and not fills_block:
+    counted = after.traits.counts_objects and outcome.new_objects is not None
+    if counted and after.tables == before.tables and not fills_block:
         yield DECODING_MAKES_NO_GARBAGE
         if outcome.new_objects:
             yield Violation(DECODING_MAKES_NO_GARBAGE, "new objects", "0", str(outcome.new_objects))

@@ -98,30 +98,27 @@ def _allocate(before: State, after: State, call: ops.Allocation, outcome: ops.Ou
     name, request = call.request, _as_asked(before, call)
     evidence = [*admission.check_allocation(before, name, request, outcome.refused)]
 
-    # What happens even to a refused request: its decoded tokens stay, and it may have evicted.
+    # Even if the request is refused, its decoded tokens stay, and some engines have evicted for it.
     if isinstance(call, ops.Extend):
-        memory = after.memory.write(drafts.decided_slots(before, name, request.content))
-        after = replace(after, memory=memory).with_request(name, replace(request, drafts=()))
+        after = drafts.note_decoded(before, after, name, request.content)
     if not outcome.refused or before.traits.refusal_evicts:
         after = eviction.note_demand(after, admission.blocks_wanted(before, name, request))
     if outcome.refused:
         return after, evidence
 
+    # A new request starts from its hit, and a running one goes on from where it is.
     if isinstance(call, ops.Admit | ops.Resume):
         evidence += eviction.check_longest(after, request.content, outcome.hit_tokens)
-        after = _admit(after, call, request, outcome.hit_tokens)
+        after = _schedule(after, call, _as_admitted(request, call, outcome.hit_tokens))
         evidence += _check_lookup(after, name, outcome.hit_tokens)
     else:
-        chunk = call.chunk if isinstance(call, ops.Advance) else None
-        after = _schedule(after, name, request, chunk)
-        if before.traits.counts_objects:
-            evidence += garbage.check_garbage(before, after, name, outcome)
-    evidence.append(tables.SLOTS_COVER_THE_STEP)
-    evidence += [*model.check_ownership(after, name), *windows.check_slid(after, name)]
+        after = _schedule(after, call, request)
+        evidence += garbage.check_garbage(before, after, name, outcome)
 
-    after = eviction.note_computed(eviction.note_taken(before, after, name), after.requests[name])
-    slots = _slots_to_write(after, name)
-    return model.plan_writes(hits.note_overwritten(after, slots), slots), evidence
+    # Either way it now has slots, which the next forward pass will write.
+    evidence += [tables.SLOTS_COVER_THE_STEP, *model.check_ownership(after, name)]
+    evidence += windows.check_slid(after, name)
+    return _plan(eviction.note_taken(before, after, name), name), evidence
 
 
 def _as_asked(state: State, call: ops.Allocation | ops.Departure) -> Request:
@@ -135,21 +132,23 @@ def _as_asked(state: State, call: ops.Allocation | ops.Departure) -> Request:
     return request
 
 
-def _admit(state: State, call: ops.Admit | ops.Resume, request: Request, hit_tokens: int) -> State:
-    """The request starts from its hit, or from where a connector's tokens end."""
+def _as_admitted(request: Request, call: ops.Admit | ops.Resume, hit_tokens: int) -> Request:
+    """Its hit counts as computed, as far as that is possible. A connector may add to it."""
     hit = min(max(hit_tokens, 0), len(request.content.tokens))
     loading = call.delayed and call.external > hit
-    request = replace(request, running=True, computed=hit, external=call.external, loading=loading)
-    lengths = {item.identifier: item.length for item in request.content.media}
-    state = replace(state, media_lengths=state.media_lengths.updated(lengths))
-    return _schedule(state, call.request, request, call.chunk)
+    return replace(request, running=True, computed=hit, external=call.external, loading=loading)
 
 
-def _schedule(state: State, name: str, request: Request, chunk: int | None) -> State:
+def _schedule(state: State, call: ops.Allocation, request: Request) -> State:
     """The next forward pass computes a chunk of the request, or all that is left of it."""
-    length = len(request.content.tokens)
-    end = request.position if request.loading else min(request.position + (chunk or length), length)
-    return state.with_request(name, replace(request, scheduled=end))
+    end = len(request.content.tokens)
+    if request.loading:
+        end = request.position
+    elif not isinstance(call, ops.Extend) and call.chunk:
+        end = min(request.position + call.chunk, end)
+    if lengths := {item.identifier: item.length for item in request.content.media}:
+        state = replace(state, media_lengths=state.media_lengths.updated(lengths))
+    return state.with_request(call.request, replace(request, scheduled=end))
 
 
 def _check_lookup(state: State, name: str, hit_tokens: int) -> Evidence:
@@ -160,8 +159,8 @@ def _check_lookup(state: State, name: str, hit_tokens: int) -> Evidence:
     return evidence
 
 
-def _slots_to_write(state: State, name: str) -> dict[Address, Slot]:
-    """What a connector and the next forward pass write for a request."""
+def _plan(state: State, name: str) -> State:
+    """Enter what a connector and the next forward pass write for a request."""
     request = state.requests[name]
     slots: dict[Address, Slot] = {}
     for group in state.config.kv_groups:
@@ -170,7 +169,8 @@ def _slots_to_write(state: State, name: str) -> dict[Address, Slot]:
             slots[address] = group.slot(request.content, position, name)
         if request.drafts:
             slots |= drafts.slots(state, name, group)
-    return outdated(slots) if request.computed_at_reset else slots
+    state = hits.note_overwritten(eviction.note_computed(state, request), slots)
+    return model.plan_writes(state, outdated(slots) if request.computed_at_reset else slots)
 
 
 # The forward pass.
@@ -196,6 +196,7 @@ def _commit(before: State, after: State, outcome: ops.Outcome) -> Judged:
 
 
 def _leave(before: State, after: State, call: ops.Departure, outcome: ops.Outcome) -> Judged:
+    """The request's blocks keep their KV. Only a release obliges the engine to publish more."""
     name, request = call.request, before.requests[call.request]
     if request.in_flight:
         after = _abandon(after, name, before.blocks_of(name))

@@ -7,22 +7,9 @@ from typing import Any
 
 from cachelaw_oracle.core.history import Step
 from cachelaw_oracle.explore.scope import Scope
-from cachelaw_spec.prefix import (
-    Abort,
-    Admit,
-    Advance,
-    Commit,
-    Config,
-    Extend,
-    Preempt,
-    Prompt,
-    Release,
-    Reset,
-    Resume,
-    Traits,
-    hits,
-)
-from cachelaw_spec.prefix.operations import Operation
+from cachelaw_spec.kv import Address, Slot
+from cachelaw_spec.prefix import Config, Prompt, Traits, hits
+from cachelaw_spec.prefix import operations as ops
 from cachelaw_spec.prefix.profiles.vllm import Pool
 from cachelaw_spec.prefix.state import State
 
@@ -34,20 +21,22 @@ _TRAITS = Traits(
 
 def _callers(
     prompts: tuple[Prompt, ...], longest: int = 0, chunk: int | None = None, preempts: bool = False
-) -> Callable[[State], Iterator[Operation]]:
+) -> Callable[[State], Iterator[ops.Operation]]:
     """Two requests at a time, each of which may decode until it has `longest` tokens."""
 
-    def operations(state: State) -> Iterator[Operation]:
+    def operations(state: State) -> Iterator[ops.Operation]:
         for name in [name for name in _NAMES if name not in state.requests][:1]:
-            yield from (Admit(name, prompt, chunk) for prompt in prompts)
+            yield from (ops.Admit(name, prompt, chunk) for prompt in prompts)
         for name, request in state.requests.items():
-            yield Advance(name, chunk)
+            yield ops.Advance(name, chunk)
             if len(request.content.tokens) < longest:
-                yield Extend(name, (1,), (1,) * state.traits.drafts)
+                yield ops.Extend(name, (1,), (1,) * state.traits.drafts)
             if preempts:
-                yield from (Preempt(name), Resume(name, chunk))
-            yield Release(name) if request.running and not request.in_flight else Abort(name)
-        yield from (Commit(), Reset())
+                yield from (ops.Preempt(name), ops.Resume(name, chunk))
+            yield (
+                ops.Release(name) if request.running and not request.in_flight else ops.Abort(name)
+            )
+        yield from (ops.Commit(), ops.Reset())
 
     return operations
 
@@ -68,16 +57,14 @@ def _view(state: State, pool: Pool) -> Hashable:
         tables = tuple(tuple(map(place.get, table)) for table in holding.tables)
         return tables, holding.scheduled, holding.published
 
+    def located(address: Address, slot: Slot) -> Hashable:
+        return place[address[0]], address[1], slot._replace(writer="")
+
     return (
         tuple(state.requests.values()),
         frozenset((turn[name], placed(holding)) for name, holding in pool.holdings.items()),
-        frozenset(
-            (place[b], at, s._replace(writer="")) for (b, at), s in state.memory.device.items()
-        ),
-        frozenset(
-            (place[b], at, turn[s.writer], s._replace(writer=""))
-            for (b, at), s in state.planned.items()
-        ),
+        frozenset(located(*item) for item in state.memory.device.items()),
+        frozenset((located(at, slot), turn[slot.writer]) for at, slot in state.planned.items()),
         frozenset(
             (name, tuple(place[b] for n, b in pool.keys if n == name)) for name, _ in pool.keys
         ),
@@ -96,7 +83,7 @@ def _revives_a_block(before: State, step: Step, _after: State) -> bool:
 
 
 def _is_refused(_before: State, step: Step, _after: State) -> bool:
-    return step.observation.refused and not isinstance(step.operation, Reset)
+    return step.observation.refused and not isinstance(step.operation, ops.Reset)
 
 
 def _is_idle(state: State) -> bool:
@@ -118,45 +105,35 @@ def _scope(name: str, bounds: str, operations: Any, **more: Any) -> Scope:
             "an allocation is refused": _is_refused,
         },
         recoverable={} if "max_steps" in more else {"a pool with every block free": _is_idle},
-        drastic=(Reset,),
+        drastic=(ops.Reset,),
     )
     return replace(scope, **more)
 
 
 _SHORT, _LONG, _OTHER = Prompt((1, 1)), Prompt((1, 1, 1)), Prompt((2,) * 5)
 
-
-def _decoding(name: str, steps: int, *, deep: bool = False) -> Scope:
-    prompts = _SHORT, Prompt((1,) * 5), replace(_LONG, salt="s")
-    return _scope(
-        name,
-        "a salt, chunks, decoding with drafts to 4 tokens, preemption",
-        _callers(prompts, longest=4, chunk=2, preempts=True),
-        traits=replace(_TRAITS, salt=True, drafts=True),
-        idle=(hits.NO_STALE_NAMES,),
-        max_steps=steps,
-        deep=deep,
-    )
-
-
-def _windowed(name: str, steps: int, *, deep: bool = False) -> Scope:
-    return _scope(
-        name,
-        "a full and a sliding group, chunks, preemption",
-        _callers((_SHORT, _LONG, Prompt((2, 2, 2))), chunk=2, preempts=True),
-        config=Config(block_size=1, num_blocks=6, windows=(None, 2)),
-        traits=replace(_TRAITS, layouts=("FS",)),
-        max_steps=steps,
-        deep=deep,
-    )
-
-
 _SHARING = _scope("sharing", "prompts of 2, 3 and 5 tokens", _callers((_SHORT, _LONG, _OTHER)))
+_DECODING = _scope(
+    "decoding",
+    "a salt, chunks, decoding with drafts to 4 tokens, preemption",
+    _callers((_SHORT, Prompt((1,) * 5), replace(_LONG, salt="s")), 4, chunk=2, preempts=True),
+    traits=replace(_TRAITS, salt=True, drafts=True),
+    idle=(hits.NO_STALE_NAMES,),
+    max_steps=5,
+)
+_WINDOWS = _scope(
+    "windows",
+    "a full and a sliding group, chunks, preemption",
+    _callers((_SHORT, _LONG, Prompt((2, 2, 2))), chunk=2, preempts=True),
+    config=Config(block_size=1, num_blocks=6, windows=(None, 2)),
+    traits=replace(_TRAITS, layouts=("FS",)),
+    max_steps=6,
+)
 SCOPES = (
     _SHARING,
-    _decoding("decoding", 5),
-    _windowed("windows", 6),
+    _DECODING,
+    _WINDOWS,
     replace(_SHARING, name="sharing-0.11", profile="vllm-0.11", deep=True),
-    _decoding("decoding-8", 8, deep=True),
-    _windowed("windows-8", 8, deep=True),
+    replace(_DECODING, name="decoding-8", max_steps=8, deep=True),
+    replace(_WINDOWS, name="windows-8", max_steps=8, deep=True),
 )
