@@ -31,6 +31,13 @@ class Group:
 
     reads_everything: ClassVar[bool] = True
     """Whether every block stays in use for as long as its request runs."""
+    updates_in_place: ClassVar[bool] = False
+    """Attention reads once the whole batch has written, so it may read what another request writes
+    in the same pass. A layer that updates in place reads first, and its write destroys that."""
+
+    @property
+    def slots_per_block(self) -> int:
+        return self.block_size
 
     # Which slots does a position read?
 

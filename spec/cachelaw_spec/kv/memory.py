@@ -77,6 +77,14 @@ class Memory:
         new = FrozenMap(kept | {(block, offset): slot for offset, slot in contents.items()})
         return replace(self, device=new) if tier == "device" else replace(self, host=new)
 
+    def copy(self, pairs: Iterable[tuple[int, int]]) -> "Memory":
+        """Copy whole blocks of the device, each from a source to a target, as one batch: every
+        source is read before any target is written. This is how copy-on-write is done."""
+        memory = self
+        for source, target in pairs:
+            memory = memory.put("device", target, self.block("device", source))
+        return memory
+
     def reset(self) -> "Memory":
         """The weights change. The bytes stay where they are, in every tier, and are all wrong."""
         return replace(self, device=outdated(self.device), host=outdated(self.host))
