@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from cachelaw.formats.notation import Line, finding_lines, headline
+from cachelaw.reports.hints import Hint, hints_for
 from cachelaw.run.results import SubjectRun, severity
 from cachelaw_oracle import Finding, check_history
 from cachelaw_oracle.core.history import Identity
@@ -26,6 +27,10 @@ class Sighting(NamedTuple):
     @property
     def replay(self) -> str | None:
         return self.run.replays.get(self.finding.identity)
+
+    @property
+    def hints(self) -> list[Hint]:
+        return hints_for(self.run.loaded.subject, self.finding)
 
 
 Fault = list[Sighting]
@@ -77,6 +82,7 @@ def _broken_by_last_step(sighting: Sighting) -> set[Identity]:
 def fault_lines(fault: Sequence[Sighting]) -> Iterator[Line]:
     first, *others = fault
     yield from finding_lines(first.finding, first.replay)
+    yield from (Line(f"  trait: {hint}", "yellow") for hint in first.hints)
     for other in others:
         where = "" if other.run is first.run else f" on {other.run.loaded}"
         yield Line(f"  the same fault{where}:")
@@ -91,6 +97,7 @@ def brief_lines(sighting: Sighting, first: Sighting, reference: str) -> Iterator
         yield Line(f"  harm: {violation.law.harm}")
         yield Line(f"  expected: {violation.expected}")
         yield Line(f"  observed: {violation.observed}")
+        yield from (Line(f"  trait: {hint}", "yellow") for hint in sighting.hints)
     if not sighting.finding.repeats:
         yield Line("  A fresh engine did not repeat this.")
     if sighting.replay:

@@ -7,6 +7,7 @@ from cachelaw.formats import codec
 from cachelaw.formats.files import FORMAT
 from cachelaw.formats.histories import encode_history
 from cachelaw.reports.faults import Fault, group_faults
+from cachelaw.reports.hints import hints_for
 from cachelaw.run.cover import FileCoverage
 from cachelaw.run.results import Report, SubjectRun
 from cachelaw_oracle import Finding
@@ -77,6 +78,7 @@ def _finding(report: Report, run: SubjectRun, finding: Finding) -> dict[str, Any
         "observed": finding.violation.observed,
         "known": not run.is_new(finding.identity),
         **({"baseline": age} if report.has_baseline else {}),
+        "traits": [hint._asdict() for hint in hints_for(run.loaded.subject, finding)],
         "repeats": finding.repeats,
         "history": encode_history(finding.history, run.loaded.name),
     }

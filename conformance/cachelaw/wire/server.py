@@ -73,7 +73,9 @@ class Server:
         try:
             self.close()
             self._cache = self._adapters[call.contract, call.subject].open(config, *place)
-        except (Exception, SystemExit) as error:
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:
             return messages.Error(f"opening a cache with {config} failed with {explain(error)}")
         traits = self._adapters[call.contract, call.subject].traits
         names = [operation_name(kind) for kind in contract.operations if is_offered(kind, traits)]

@@ -138,6 +138,7 @@ class Stall:
     """The actor's snapshot, the only one open, outlasts so many writes that free pages run out."""
 
     actor: str
+    needs = "stalls"
 
 
 @dataclass(frozen=True)

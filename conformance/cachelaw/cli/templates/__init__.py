@@ -1,0 +1,1 @@
+"""What `cachelaw init` copies: for each contract, a whole adapter around a stand-in engine."""
