@@ -6,11 +6,14 @@ It needs vLLM 0.35.0 or later. In a server, each of the three is a process of it
 # ruff: noqa: E402
 
 import os
+import sys
 
 # Left alone, vLLM would find a GPU's driver and load its kernels. No GPU is needed or touched.
 os.environ["CUDA_VISIBLE_DEVICES"] = os.environ["HIP_VISIBLE_DEVICES"] = ""
+sys.modules["vllm.third_party.pynvml"] = None
 import vllm.platforms
 
+del sys.modules["vllm.third_party.pynvml"]
 vllm.platforms.current_platform = vllm.platforms.interface.UnspecifiedPlatform()
 
 import torch

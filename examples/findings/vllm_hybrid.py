@@ -8,11 +8,14 @@ does, and is left out on a release that lacks its feature.
 
 import inspect
 import os
+import sys
 
 # Left alone, vLLM would find a GPU's driver and load its kernels. No GPU is needed or touched.
 os.environ["CUDA_VISIBLE_DEVICES"] = os.environ["HIP_VISIBLE_DEVICES"] = ""
+sys.modules["vllm.third_party.pynvml"] = None
 import vllm.platforms
 
+del sys.modules["vllm.third_party.pynvml"]
 vllm.platforms.current_platform = vllm.platforms.interface.UnspecifiedPlatform()
 
 import torch

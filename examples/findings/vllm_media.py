@@ -9,13 +9,16 @@ a video in upper case. The item `w` is of 2 MB.
 import inspect
 import os
 import signal
+import sys
 import threading
 from types import SimpleNamespace
 
 # Left alone, vLLM would find a GPU's driver and load its kernels. No GPU is needed or touched.
 os.environ["CUDA_VISIBLE_DEVICES"] = os.environ["HIP_VISIBLE_DEVICES"] = ""
+sys.modules["vllm.third_party.pynvml"] = None
 import vllm.platforms
 
+del sys.modules["vllm.third_party.pynvml"]
 vllm.platforms.current_platform = vllm.platforms.interface.UnspecifiedPlatform()
 
 import torch

@@ -8,12 +8,15 @@ victim only in T2. If all of T2 is being loaded, it gives up, however many block
 
 import inspect
 import os
+import sys
 from types import SimpleNamespace
 
 # Left alone, vLLM would find a GPU's driver and load its kernels. No GPU is needed or touched.
 os.environ["CUDA_VISIBLE_DEVICES"] = os.environ["HIP_VISIBLE_DEVICES"] = ""
+sys.modules["vllm.third_party.pynvml"] = None
 import vllm.platforms
 
+del sys.modules["vllm.third_party.pynvml"]
 vllm.platforms.current_platform = vllm.platforms.interface.UnspecifiedPlatform()
 
 from vllm.v1.kv_offload.cpu.manager import CPUOffloadingManager

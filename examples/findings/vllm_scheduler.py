@@ -4,15 +4,25 @@ Run it with any release from 0.11.0 on. Each case builds a validated `VllmConfig
 that never runs, with blocks of 16, and answers the scheduler's plans as a worker would.
 """
 
+# ruff: noqa: E402
+
 import inspect
 import json
 import os
+import sys
 import tempfile
 import traceback
 from collections import deque
 from pathlib import Path
 
 os.environ.setdefault("VLLM_LOGGING_LEVEL", "ERROR")
+# Left alone, vLLM would find a GPU's driver and load its kernels. No GPU is needed or touched.
+os.environ["CUDA_VISIBLE_DEVICES"] = os.environ["HIP_VISIBLE_DEVICES"] = ""
+sys.modules["vllm.third_party.pynvml"] = None
+import vllm.platforms
+
+del sys.modules["vllm.third_party.pynvml"]
+vllm.platforms.current_platform = vllm.platforms.interface.UnspecifiedPlatform()
 
 import torch
 import vllm

@@ -3,6 +3,7 @@
 import importlib
 import importlib.util
 import os
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -18,16 +19,24 @@ if PACKAGE is None:
 
 IS_FIRST_ENGINE = Path(PACKAGE.origin).with_name("core").joinpath("evictor.py").exists()
 """A release before 0.11. It cannot be imported on a CPU, apart from its block evictor."""
+_NVML = "vllm.third_party.pynvml"
 
 
 def _choose_no_platform() -> None:
     """Left alone, vLLM asks the driver, which ignores hidden GPUs, and loads its CUDA kernels.
 
+    Some releases ask while `vllm` itself is imported, so the driver's binding is absent until then.
     A process that is already using vLLM keeps the platform that it has.
     """
-    platforms: Any = importlib.import_module("vllm.platforms")
-    if platforms._current_platform is None:
-        platforms._current_platform = platforms.interface.UnspecifiedPlatform()
+    if getattr(sys.modules.get("vllm.platforms"), "_current_platform", None) is not None:
+        return
+    modules: dict[str, Any] = sys.modules
+    modules[_NVML] = None
+    try:
+        platforms: Any = importlib.import_module("vllm.platforms")
+    finally:
+        del modules[_NVML]
+    platforms._current_platform = platforms.interface.UnspecifiedPlatform()
 
 
 hide_gpus()
