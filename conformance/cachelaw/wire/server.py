@@ -1,8 +1,9 @@
 """The engine's end of the wire: it turns calls into calls of Python adapters."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, cast
 
 import msgspec
 
@@ -11,6 +12,7 @@ from cachelaw.adapters.blame import explain, locate, raised_by_engine
 from cachelaw.formats import codec
 from cachelaw.wire import messages
 from cachelaw.wire.pausing import Pauser
+from cachelaw.wire.prebuilt import Prebuilt
 from cachelaw_spec import Contract, contracts
 from cachelaw_spec.contract import is_offered, operation_name
 
@@ -18,12 +20,14 @@ _CALLS: msgspec.json.Decoder[messages.Call] = msgspec.json.Decoder(messages.Call
 
 
 class Server:
-    def __init__(self, adapters: Sequence[Adapter]) -> None:
+    def __init__(self, adapters: Sequence[Adapter], *, prebuilds: bool = True) -> None:
         self._adapters = {(adapter.contract, adapter.subject): adapter for adapter in adapters}
         self._contract: Contract | None = None
         self._cache: object = None
         self._pauser = Pauser()
         self._wait: Callable[[], None] | None = None
+        self._prebuilds, self._after_call = prebuilds, lambda: None
+        self._prebuilt: Prebuilt | None = None
 
     def serve(
         self, calls: BinaryIO, replies: BinaryIO, after_call: Callable[[], None] = lambda: None
@@ -38,14 +42,17 @@ class Server:
             send(msgspec.json.encode(messages.Paused()))
             calls.readline()
 
-        self._wait = wait
+        self._wait, self._after_call = wait, after_call
         for line in calls:
             send(self.answer(line))
             after_call()
 
     def answer(self, line: bytes) -> bytes:
         try:
-            reply = self._reply(_CALLS.decode(line))
+            call = _CALLS.decode(line)
+            if relayed := self._relay(call, line):
+                return relayed
+            reply = self._reply(call)
         except (ValueError, RecursionError) as error:
             reply = messages.Error(_printable(f"the call is malformed: {error}"))
         return msgspec.json.encode(reply)
@@ -55,6 +62,29 @@ class Server:
         cache, self._cache = self._cache, None
         if close := getattr(cache, "close", None):
             close()
+        prebuilt, self._prebuilt = self._prebuilt, None
+        if prebuilt:
+            prebuilt.close()
+
+    def renew(self) -> bool:
+        """Make the open cache as good as new, through its `renew`. False if that does not work."""
+        with suppress(Exception):  # It may lack one, or have failed in its last history.
+            cast(Any, self._cache).renew()
+            return True
+        return False
+
+    def _relay(self, call: messages.Call, line: bytes) -> bytes | None:
+        """The reply of an engine with the trait `prebuilt`, which lives in other processes."""
+        if not isinstance(call, messages.Open):
+            performs = isinstance(call, messages.Perform)
+            return self._prebuilt.answer(line) if self._prebuilt and performs else None
+        adapter = self._adapters.get((call.contract, call.subject))
+        if not (adapter and self._prebuilds and getattr(adapter.traits, "prebuilt", False)):
+            return None
+        if not (self._prebuilt and self._prebuilt.opening == line and self._prebuilt.open_again()):
+            self.close()
+            self._prebuilt = Prebuilt(Server([adapter], prebuilds=False), line, self._after_call)
+        return self._prebuilt.opened
 
     def _reply(self, call: messages.Call) -> messages.Reply:
         if isinstance(call, messages.Describe):

@@ -12,8 +12,8 @@ from cachelaw_oracle.concurrency.race import Race, race_for
 from cachelaw_oracle.concurrency.shrink import Rounds, Witness, shrink_race
 from cachelaw_oracle.core.history import History, Identity
 from cachelaw_oracle.core.subject import Subject
-from cachelaw_oracle.search.generator import Effort, generator_for
-from cachelaw_oracle.search.loop import WITNESSES, Races, Tally
+from cachelaw_oracle.search.generator import Effort, Generator, generator_for
+from cachelaw_oracle.search.loop import Races, Tally
 from cachelaw_spec.concurrency import Concurrency
 from cachelaw_spec.universal import Crashed, Hung
 
@@ -96,7 +96,7 @@ class _Run:
     def keep(self, witness: Witness) -> None:
         identity = witness.finding.identity
         kept = self.witnesses.setdefault(identity, [])
-        kept[:] = sorted([*kept, witness], key=lambda each: each.size)[:WITNESSES]
+        kept[:] = sorted([*kept, witness], key=lambda each: each.size)[: Generator.witnesses]
         shown = self.tally.findings.setdefault(identity, witness.finding).history
         if shown.concurrent and witness.size < len(shown.steps):
             self.tally.findings[identity] = witness.finding

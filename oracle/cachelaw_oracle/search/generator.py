@@ -41,6 +41,13 @@ class Generator:
     """Simpler configurations and operations that the shrinker cannot reach field by field."""
     subjects_at_full_effort: int | None = None
     """If an engine has more subjects than this, they share the histories of this many."""
+    histories_per_config: Callable[[Any], int] = lambda _traits: 1
+    """traits -> how many histories in a row share a configuration. Above 1, a configuration is
+    costly to set up, and so the shrinker leaves it as it is."""
+    shrink_replays: int = 3000
+    """The most replays that are spent on one history of a finding."""
+    witnesses: int = 3
+    """How many histories of each finding are shrunk. One alone may stop short of the minimum."""
 
     def histories(self, effort: Effort, subjects: int = 1) -> int:
         """How many each of an engine's subjects gets."""

@@ -20,8 +20,6 @@ from cachelaw_oracle.search.shrink import shrink, simpler_fault
 from cachelaw_spec.contract import operation_name
 from cachelaw_spec.universal import Crashed, Hung
 
-WITNESSES = 3
-"""How many histories of each finding are shrunk. One alone may stop short of the minimum."""
 ROUND = 1000
 """Hypothesis remembers every choice until its run ends, so a long search takes several runs."""
 
@@ -108,7 +106,8 @@ def search(
 class _Search:
     def __init__(self, subject: Subject, goal: int, watch: Callable[[Tally], bool | None]) -> None:
         self.subject, self.goal, self.watch = subject, goal, watch
-        self.tally = Tally()
+        self.generator, self.tally = generator_for(subject.contract), Tally()
+        self.last_config: Any = None
         self.witnesses: dict[Identity, list[Finding]] = {}
         self.known_to_hang: set[str] = set()
 
@@ -117,13 +116,15 @@ class _Search:
         subject = replace(self.subject, driver=driver)
 
         def machine() -> CacheMachine:
-            return CacheMachine(subject, self.conclude, self.known_to_hang)
+            keeps = self.tally.histories % self.generator.histories_per_config(subject.traits)
+            config = self.last_config if keeps else None
+            return CacheMachine(subject, self.conclude, self.known_to_hang, config)
 
         with suppress(_Stop), seeded_backend(seed) as backend:
             settings = hypothesis.settings(
                 backend=backend,
                 max_examples=2 * min(self.goal, ROUND),  # Some are empty. `conclude` counts.
-                stateful_step_count=generator_for(self.subject.contract).moves_per_history,
+                stateful_step_count=self.generator.moves_per_history,
                 phases=[hypothesis.Phase.generate],
                 database=None,
                 derandomize=True,
@@ -138,6 +139,7 @@ class _Search:
 
     def conclude(self, checkers: list[Checker]) -> None:
         main, *probes = checkers
+        self.last_config = main.config
         self.tally.histories += 1
         self.tally.steps += len(main.steps) + sum(len(p.steps) - len(main.steps) for p in probes)
         for checker in checkers:
@@ -156,7 +158,7 @@ class _Search:
             self.accept(finding)
             self.witnesses[finding.identity] = []
         if (kept := self.witnesses.get(finding.identity)) is not None:
-            kept[:] = sorted([*kept, finding], key=_size)[:WITNESSES]
+            kept[:] = sorted([*kept, finding], key=_size)[: self.generator.witnesses]
 
     def accept(self, finding: Finding) -> None:
         self.tally.findings[finding.identity] = finding

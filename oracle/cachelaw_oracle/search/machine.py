@@ -1,6 +1,8 @@
 """The Hypothesis stateful machine, the same for every contract."""
 
 from collections.abc import Callable, Collection
+from dataclasses import replace
+from typing import Any
 
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 from hypothesis.strategies import DataObject, data
@@ -15,7 +17,7 @@ class CacheMachine(RuleBasedStateMachine):
     """Grows one history, each move drawn from the judge's state, and then probes its end.
 
     A violation does not stop the machine, so that it cannot hide the next one. `conclude` gets the
-    checker of the history, followed by those of its probes.
+    checker of the history, followed by those of its probes. A `config` replaces the plan's.
     """
 
     def __init__(
@@ -23,15 +25,17 @@ class CacheMachine(RuleBasedStateMachine):
         subject: Subject,
         conclude: Callable[[list[Checker]], None],
         known_to_hang: Collection[str] = (),
+        config: Any = None,
     ) -> None:
         super().__init__()
         self._subject, self._conclude, self._known_to_hang = subject, conclude, known_to_hang
-        self._generator = generator_for(subject.contract)
+        self._generator, self._config = generator_for(subject.contract), config
         self._checker: Checker | None = None
 
     @initialize(source=data())
     def open(self, source: DataObject) -> None:
         self._plan = source.draw(self._generator.plans(self._subject.traits))
+        self._plan = replace(self._plan, config=self._config or self._plan.config)
         self._checker = begin(self._subject, self._plan.config)
 
     @rule(source=data())

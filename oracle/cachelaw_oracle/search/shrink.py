@@ -4,7 +4,7 @@ Hypothesis shrinks the random choices behind a history, and each choice here dep
 it. Editing the operations themselves is faster, and also reaches histories that end in a probe.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import MISSING, fields, is_dataclass, replace
 from typing import Any
 
@@ -13,18 +13,18 @@ from cachelaw_oracle.core.history import Finding
 from cachelaw_oracle.core.subject import Subject
 from cachelaw_oracle.search.generator import Operations, generator_for
 
-MAX_REPLAYS = 3000
 Candidate = tuple[Any, Operations]
 
 
 def shrink(subject: Subject, finding: Finding, known_to_hang: Collection[str] = ()) -> Finding:
     """The smallest history found that still shows the same law and cause."""
-    passes = (_without_steps, generator_for(subject.contract).simplify, _with_simpler_fields)
+    generator = generator_for(subject.contract)
+    passes = (_without_steps, generator.simplify, _with_simpler_fields)
     tried: set[Candidate] = {(finding.history.config, finding.history.operations)}
 
     def improve(best: Finding, candidates: Iterator[Candidate]) -> Finding | None:
-        for candidate in candidates:
-            if candidate not in tried and len(tried) < MAX_REPLAYS:
+        for candidate in _affordable(subject, best, candidates):
+            if candidate not in tried and len(tried) < generator.shrink_replays:
                 tried.add(candidate)
                 config, operations = candidate
                 checker = perform(subject, begin(subject, config), operations, known_to_hang)
@@ -53,12 +53,20 @@ def simpler_fault(subject: Subject, finding: Finding) -> Finding | None:
     parts, history = finding.violation.parts, finding.history
     if len(parts) > 1:
         simplify = generator_for(subject.contract).simplify
-        for config, operations in simplify(history.config, history.operations):
+        candidates = simplify(history.config, history.operations)
+        for config, operations in _affordable(subject, finding, candidates):
             for other in perform(subject, begin(subject, config), operations).findings.values():
                 last = len(other.history.steps) == len(operations)
                 if last and other.violation.parts and other.violation.parts < parts:
                     return other
     return None
+
+
+def _affordable(
+    subject: Subject, finding: Finding, candidates: Iterable[Candidate]
+) -> Iterator[Candidate]:
+    is_cheap = generator_for(subject.contract).histories_per_config(subject.traits) == 1
+    return (each for each in candidates if is_cheap or each[0] == finding.history.config)
 
 
 def _without_steps(config: Any, operations: Operations) -> Iterator[Candidate]:

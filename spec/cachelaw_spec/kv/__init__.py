@@ -5,6 +5,7 @@
 - `groups`: what a kind of layer reads and writes. Each kind after full attention is a file:
   `sliding`, `chunked` and `state`. `layers` is how a configuration names them.
 - `reads`: what is wrong with a slot that a request is told to read.
+- `exact`: a model whose KV is a hash of its prefix, for checking a whole engine.
 """
 
 from cachelaw_spec.kv.chunked import ChunkedLocal

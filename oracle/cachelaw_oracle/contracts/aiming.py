@@ -1,0 +1,81 @@
+"""How to bring a step loop to its limits, for the generators of `scheduler` and `engine`."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+from hypothesis.strategies import DrawFn
+
+from cachelaw_oracle.search.generator import one_in, pick
+from cachelaw_spec.kv import Media
+
+
+class Limits(NamedTuple):
+    """In the order in which the `Config` of both contracts begins."""
+
+    block_size: int
+    num_blocks: int
+    token_budget: int
+    max_requests: int
+    max_chunk: int
+
+
+class Settings(Protocol):
+    @property
+    def block_size(self) -> int: ...
+    @property
+    def max_length(self) -> int: ...
+    @property
+    def token_budget(self) -> int: ...
+    @property
+    def max_chunk(self) -> int: ...
+    @property
+    def max_drafts(self) -> int: ...
+
+
+def limits(draw: DrawFn, block_sizes: Sequence[int]) -> Limits:
+    """A chunk spans a few blocks and the pool a few chunks, so that one step can tip the pool."""
+    size = pick(draw, (*block_sizes, *[min(block_sizes)] * 2))
+    chunk = size * pick(draw, (1, 2, 2, 3, 3)) + pick(draw, (0, 0, 0, 1))
+    blocks = chunk // size * pick(draw, (2, 4, 4, 5)) + pick(draw, (1, 2, 3))
+    # Either the step's budget cuts prompts into chunks, or each request has a limit of its own.
+    shared = one_in(draw, 5)
+    spare = (0, 1, 2) if shared else (size + 1, chunk, chunk, 2 * chunk)
+    budget = max(2, chunk + pick(draw, spare))
+    requests = min(budget, pick(draw, (2, 3, 4, 4, 4)))
+    return Limits(size, min(blocks, 1024 // size), budget, requests, 0 if shared else chunk)
+
+
+def prompt_length(
+    draw: DrawFn, config: Settings, room: int, behind: Sequence[int], crowds: bool
+) -> int:
+    """A long prompt that takes several steps, or if it `crowds` others, one that competes.
+
+    `room` is the free blocks. `behind` has the tokens that each running request lacks blocks for.
+    """
+    size, longest = config.block_size, config.max_length - 1
+    chunk = config.max_chunk or config.token_budget
+    # These take just the blocks that the running requests leave in the next few steps.
+    left = (room - sum(min(n, steps * chunk) // size for n in behind) for steps in (2, 3))
+    lengths = tuple(size * blocks for blocks in left if behind and 0 < size * blocks <= chunk + 1)
+    if not lengths or one_in(draw, 4):
+        if crowds or (config.max_drafts and one_in(draw, 2)):  # Drafts need room for an answer.
+            lengths = (1, size, size, 2 * size, chunk, chunk + 1, 2 * chunk, longest // 2)
+        else:
+            lengths = (chunk + 1, longest - chunk, longest - 2, longest - 1, longest, longest)
+    return max(1, min(pick(draw, lengths), longest))
+
+
+def media_items(draw: DrawFn, largest: int, length: int) -> tuple[Media, ...]:
+    """Few identifiers, so that items repeat within a prompt and across requests."""
+    items, end = list[Media](), 0
+    sizes = {"a": largest, "b": largest, "c": max(1, largest - 1), "d": max(1, largest // 2)}
+    while largest and end < length and len(items) < 3 and not one_in(draw, 6):
+        name = pick(draw, "aabcd")
+        items.append(Media(name, end + pick(draw, (0, 0, 1, 2)), sizes[name]))
+        end = items[-1].offset + sizes[name]
+    return tuple(items)
+
+
+def urgency(draw: DrawFn, number: int) -> int:
+    """The priority of a history's `number`th request: mostly ahead of those that run."""
+    return max(0, 12 - number + pick(draw, (0, 0, 0, 1, 3)))

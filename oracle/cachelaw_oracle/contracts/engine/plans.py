@@ -1,0 +1,33 @@
+"""Configurations in which one limit or another is always near."""
+
+from dataclasses import replace
+
+from hypothesis.strategies import DrawFn, composite
+
+from cachelaw_oracle.contracts import aiming
+from cachelaw_oracle.search.generator import Plan, one_in, pick
+from cachelaw_spec.engine import Config, Traits
+
+FEATURES = ("aborts", "resets", "changes_weights", "several_answers", "stops", "salt")
+
+
+@composite
+def plans(draw: DrawFn, traits: Traits) -> Plan:
+    limits = aiming.limits(draw, traits.block_sizes)
+    blocks, budget = limits.num_blocks, limits.token_budget
+    config = Config(
+        *limits,
+        priorities=traits.priorities and not one_in(draw, 5),
+        overlaps=traits.overlaps and one_in(draw, 2),
+        max_drafts=min(budget - 1, pick(draw, (0, 1, 2, 3))) if traits.drafts else 0,
+        whole_prompt_must_fit=one_in(draw, 3),
+        host_blocks=pick(draw, (blocks // 2, 2 * blocks, 4 * blocks)) if traits.host_tier else 0,
+    )
+    if traits.media and not one_in(draw, 4):
+        chunk = config.max_chunk or budget
+        largest = min(pick(draw, (2, chunk, chunk + 1, budget, budget + 1)), config.max_length // 2)
+        whole = traits.whole_items and largest <= budget and one_in(draw, 3)
+        config = replace(config, max_item_tokens=largest, whole_items=whole)
+    features = {name for name in (*FEATURES, "repeats") if one_in(draw, 3)}
+    features |= {name for name in ("lora", "host_tier") if not one_in(draw, 4)}
+    return Plan(config, frozenset(name for name in features if getattr(traits, name, True)))
