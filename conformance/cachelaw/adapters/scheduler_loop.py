@@ -5,6 +5,8 @@ from collections import deque
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from cachelaw.adapters.scheduler_device import Device
+from cachelaw.adapters.scheduler_ids import Ids
 from cachelaw_spec import scheduler
 from cachelaw_spec.kv import Table
 from cachelaw_spec.scheduler import Outcome, sampling
@@ -20,11 +22,15 @@ def table_of(blocks: Iterable[int]) -> Table:
 class SchedulerLoop(ABC):
     """Plans while there is work, and takes results once `plans_in_flight` are outstanding.
 
-    A subclass builds its engine from the `Config`, and translates in the six abstract methods.
+    A subclass builds its engine from the `Config`, and translates in `add`, `schedule`, `update`
+    and `held`, and if the engine has them, in `cancel` and `forget`.
     """
 
     def __init__(self, config: scheduler.Config) -> None:
         self.config = config
+        self.device = Device()
+        """Told by `schedule` what the worker does to memory, besides running the model."""
+        self._ids = Ids()
         self._sampler = sampling.Sampler()
         self._in_flight: deque[Any] = deque()
 
@@ -33,16 +39,17 @@ class SchedulerLoop(ABC):
         """Queue a request. False if the engine refuses it.
 
         Give the engine `len(arrival.answer)` as the most tokens to generate and `STOP` as a stop
-        token, and nothing else of the answer.
+        token, and nothing else of the answer. If the arrival `takes_over` from another, its
+        `request` is already that one's id.
         """
 
-    @abstractmethod
     def cancel(self, request: str) -> None:
         """Abort a live request. It may be waiting, running, or in a plan that is in flight."""
+        raise NotImplementedError('write `cancel`, or declare `Traits(aborts="never")`')
 
-    @abstractmethod
     def forget(self, reset: scheduler.Reset) -> bool:
         """Reset the prefix cache, and whatever else `reset` names. False if that is refused."""
+        raise NotImplementedError("write `forget`, or declare `Traits(resets=False)`")
 
     @abstractmethod
     def schedule(self) -> tuple[Any, scheduler.Plan] | None:
@@ -68,12 +75,16 @@ class SchedulerLoop(ABC):
         It is asked only when idle. What is merely cached does not count.
         """
 
+    def held_on_host(self) -> int:
+        """Likewise, how many blocks of the host tier cannot be evicted."""
+        return 0
+
     def arrive(self, operation: scheduler.Arrive) -> Outcome:
         self._sampler = self._sampler.expect(operation)
-        return Outcome(refused=not self.add(operation))
+        return Outcome(refused=not self.add(self._ids.arrival(operation)))
 
     def abort(self, operation: scheduler.Abort) -> Outcome:
-        self.cancel(operation.request)
+        self.cancel(self._ids.of(operation.request))
         return Outcome()
 
     def reset(self, operation: scheduler.Reset) -> Outcome:
@@ -81,15 +92,17 @@ class SchedulerLoop(ABC):
 
     def step(self, operation: scheduler.Step) -> Outcome:
         plan = None
+        self.device.begin(operation)
         if scheduled := self.schedule():
-            original, plan = scheduled
-            self._in_flight.append(original)
+            self._in_flight.append(scheduled[0])
+            plan = self._ids.plan(self.device.complete(scheduled[1]))
             self._sampler = self._sampler.run(plan)
         for request in operation.aborts:
-            self.cancel(request)
+            self.cancel(self._ids.of(request))
         if not self._in_flight:
             blocks, embeddings = self.held()
-            return Outcome(held_blocks=blocks, held_embeddings=embeddings)
+            on_host = self.held_on_host()
+            return Outcome(held_blocks=blocks, held_embeddings=embeddings, held_host_blocks=on_host)
         if plan and len(self._in_flight) < self.config.plans_in_flight:
             return Outcome(plan=plan)
         return Outcome(plan=plan, report=self._take_results())
@@ -99,6 +112,7 @@ class SchedulerLoop(ABC):
         sampled, drafts = {}, {}
         for run in filter(lambda run: run.sampled, runs):
             arrival, length = self._sampler.arrivals[run.request], run.length + len(run.sampled)
-            sampled[run.request] = run.sampled
-            drafts[run.request] = sampling.drafts(arrival, length, self.config.max_drafts)
-        return self.update(self._in_flight.popleft(), sampled, drafts)
+            id_ = self._ids.of(run.request)
+            sampled[id_] = run.sampled
+            drafts[id_] = sampling.drafts(arrival, length, self.config.max_drafts)
+        return self._ids.report(self.update(self._in_flight.popleft(), sampled, drafts))

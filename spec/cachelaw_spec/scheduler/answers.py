@@ -1,12 +1,13 @@
 """The scheduler passes the worker's samples on to the clients, and decides when a request ends.
 
-One that plans ahead gets samples for requests that it has since preempted or aborted, and samples
+One with plans in flight gets samples for requests that it has since preempted or aborted, and samples
 from beyond a stop token. It may drop a sample and have it made again, but no client may notice.
 """
 
 from cachelaw_spec.contract import Evidence, Law, Violation
 from cachelaw_spec.copying import replace
-from cachelaw_spec.scheduler.operations import STOP, Arrive, Config, Report
+from cachelaw_spec.scheduler.config import Config
+from cachelaw_spec.scheduler.operations import STOP, Arrive, Report
 from cachelaw_spec.scheduler.state import State
 
 ANSWER_IS_DELIVERED = Law(
@@ -50,6 +51,7 @@ def check_report(state: State, report: Report) -> Evidence:
 
 
 def deliver(state: State, report: Report) -> State:
+    """The clients have been told, and the oldest plan is no longer in flight."""
     told = {name: count + len(report.tokens.get(name, ())) for name, count in state.live.items()}
-    live = state.live.updated(told).without(report.finished)
+    live = state.live.updated(told).without(report.finished + report.failed)
     return replace(state, live=live, sampler=state.sampler.without_oldest())

@@ -1,6 +1,7 @@
 """The caller's side of the contract. The laws speak only of operations that pass these rules."""
 
 from cachelaw_spec.kv import PLACEHOLDER, Lora, Prompt
+from cachelaw_spec.scheduler import sessions
 from cachelaw_spec.scheduler.operations import Abort, Arrive, Operation, Reset, Step
 from cachelaw_spec.scheduler.state import State
 
@@ -12,6 +13,7 @@ _SETTINGS = {
     "whole_items": "whole_items",
     "requested_encoder_cache": "sizes_encoder_cache",
     "max_loras": "lora",
+    "fails_requests": "loads_fail",
 }
 
 
@@ -21,14 +23,26 @@ def why_invalid(state: State, operation: Operation) -> str | None:
         return "the engine has already gone wrong"
     match operation:
         case Arrive():
-            return _why_unsupported(state) or _why_invalid_arrival(state, operation)
+            return (
+                _why_unsupported(state)
+                or _why_invalid_arrival(state, operation)
+                or sessions.why_invalid(state, operation)
+            )
         case Step(aborts):
             if state.idle:
                 return "the engine is idle"
             if len(set(aborts) & state.live.keys()) < len(aborts):
                 return "a step aborts only live requests, each once"
-        case Abort(request) if request not in state.live:
+            if aborts and state.traits.aborts != "at any time":
+                return "this engine takes no abort within a step"
+            if operation.fails and not state.traits.loads_fail:
+                return "this engine's loads do not fail"
+        case Abort() if state.traits.aborts == "never":
+            return "this engine has no abort"
+        case Abort(request) if request not in state.live and request not in state.sessions:
             return f"there is no live request {request!r}"
+        case Reset() if not state.traits.resets:
+            return "this engine has no reset"
         case Reset(preempts=True) if not state.traits.reset_preempts:
             return "this engine's reset cannot preempt"
         case Reset(encoder=True) if not state.traits.resets_encoder:
@@ -47,6 +61,15 @@ def _why_unsupported(state: State) -> str | None:
     kinds = tuple(layers.kind for layers in state.config.layers)
     if kinds not in (("full",), *state.traits.layouts):
         return f"this engine has no layout with the KV groups {', '.join(kinds)}"
+    scales = tuple(layers.scale for layers in state.config.layers)
+    if max(scales) > 1 and scales not in state.traits.scales:
+        return f"this engine has no blocks in the proportions {list(scales)}"
+    if bool(state.config.host_blocks) != ("host" in state.traits.transfers):
+        return "`host_blocks` are for an engine with a host tier, which needs some"
+    if unknown := set(state.config.options) - set(state.traits.options):
+        return f"this engine has no option {min(unknown)!r}"
+    if not state.traits.chunks_prompts and state.config.token_budget < state.config.max_length:
+        return "this engine needs room in a step for its longest request"
     return None
 
 
@@ -58,6 +81,12 @@ def _why_invalid_arrival(state: State, arrival: Arrive) -> str | None:
         return f"a prompt and an answer each have tokens, from 0 to {MAX_TOKEN}"
     if len(prompt.tokens) >= state.config.max_length and not state.traits.refuses_long_prompts:
         return f"a prompt has fewer than {state.config.max_length} tokens in this pool"
+    if len(tokens) > state.config.max_length and not state.traits.limits_length:
+        return f"a prompt and its answer have at most {state.config.max_length} tokens together"
+    if arrival.remote_tokens and "peer" not in state.traits.transfers:
+        return "this engine has no peer"
+    if not 0 <= arrival.remote_tokens <= len(prompt.tokens):
+        return "a peer has no more than the prompt"
     if arrival.priority and not state.config.priorities:
         return "a priority needs the setting `priorities`"
     if prompt.embeds:

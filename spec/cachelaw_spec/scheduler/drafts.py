@@ -26,7 +26,7 @@ def check_rollback(state: State, run: Run) -> Evidence:
     last = run.length - 1
     slots = (
         state.memory.device.get(address)
-        for group, table in state.tables_of(run.request)
+        for group, table in state.attention_tables_of(run.request)
         for address in group.addresses(table, last, last + 1).values()
     )
     if any(slot and slot.draft and not slot.before_reset for slot in slots):

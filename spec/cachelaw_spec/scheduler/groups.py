@@ -22,6 +22,7 @@ EVERY_GROUP_BACKS_THE_HIT = Law(
 
 
 def premises(state: State, run: Run) -> Evidence:
+    """Any hit in a model with several groups puts the law to the test."""
     if run.work.starts and run.start and len(state.config.groups) > 1:
         yield EVERY_GROUP_BACKS_THE_HIT
 

@@ -19,6 +19,7 @@ LORA_BUDGET_HOLDS = Law(
 
 
 def check_budget(state: State, plan: Plan) -> Evidence:
+    """The base model takes no room."""
     if limit := state.config.max_loras:
         used = len({state.arrivals[work.request].prompt.lora for work in plan.work} - {None})
         if used == limit:

@@ -15,7 +15,8 @@ where each slot remembers the prefix that it was computed from. A scheduler is r
 finds the reader's own prefix. Whom it serves first, and whom it preempts, is its own affair.
 
 A plain model has one KV group, of full attention. One with several kinds of layers has a group
-for each, and a table in each. The kind says which slots a position writes and reads.
+for each, and a table in each. The kind says which slots a position writes and reads. Layers with
+a recurrent state are in `recurrent`, and all else that a worker does to memory in `transfers`.
 """
 
 from collections.abc import Iterator, Sequence
@@ -33,6 +34,7 @@ HIT_IS_COMPUTED = Law(
     "safety",
     "Every position that a request skips as a hit was written with this request's prefix.",
     premise="a request starts or resumes with a hit",
+    needs="hits",
     harm="wrong-data",
 )
 KV_IS_KEPT = Law(
@@ -50,10 +52,10 @@ def forget(state: State, plan: Plan) -> State:
 
 
 def add_blocks(state: State, plan: Plan) -> State:
-    """Tables only grow. The worker is never told that a block has been given to another."""
+    """A table grows, or is replaced. The worker never learns that a block went to another."""
     groups, tables = state.config.groups, {}
     for work in plan.work:
-        known = ((),) * len(groups) if work.starts else state.tables[work.request]
+        known = ((),) * len(groups) if work.starts or work.whole else state.tables[work.request]
         tables[work.request] = tuple(known[g.number] + work.blocks_in(g) for g in groups)
     return replace(state, tables=state.tables.updated(tables))
 
@@ -62,7 +64,7 @@ def forward(state: State, runs: Sequence[Run]) -> State:
     """The whole batch writes the KV of its new positions, over whatever was there."""
     written: dict[Address, Slot] = {}
     for run in runs:
-        for group, table in state.tables_of(run.request):
+        for group, table in state.attention_tables_of(run.request):
             slots = slots_of(state.arrivals[run.request], run, group)
             addresses = group.addresses(table, run.start, run.written_end)
             written |= {address: slots[position] for position, address in addresses.items()}
@@ -71,7 +73,7 @@ def forward(state: State, runs: Sequence[Run]) -> State:
 
 def wrong_reads(state: State, run: Run) -> Iterator[WrongRead]:
     """Then a request reads up to its last position. This gives each group's first wrong slot."""
-    for group, table in state.tables_of(run.request):
+    for group, table in state.attention_tables_of(run.request):
         wanted = slots_of(state.arrivals[run.request], run, group)
         first = group.first_read(run.start)
         addresses = group.addresses(table, first, run.accepted_end)

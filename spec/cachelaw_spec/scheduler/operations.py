@@ -2,111 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Literal
 
-from cachelaw_spec.kv import Group, Prompt, Sliding, Table
+from cachelaw_spec.kv import Group, Prompt, Table
+from cachelaw_spec.scheduler.config import added
 
-MAX_POOL_TOKENS = 1024
-MAX_GROUPS = 8
 STOP = 9
 """The token that ends an answer."""
-
-_ADDED = {"added": True}
-"""Marks a field that is left off the wire at its default, since older programs do not know it."""
-
-Kind = Literal["full", "sliding"]
-
-
-@dataclass(frozen=True)
-class Layers:
-    """The model's layers of one kind, which form a KV group."""
-
-    kind: Kind = "full"
-    window: int = 0
-    """For `sliding`: how many positions attention spans, the query's own included."""
-
-    def __post_init__(self) -> None:
-        if (self.kind == "sliding") != (self.window != 0) or self.window < 0 or self.window == 1:
-            raise ValueError("sliding layers have a window of 2 or more, and no others have one")
-
-    def group(self, number: int, block_size: int) -> Group:
-        if self.kind == "sliding":
-            return Sliding(number=number, block_size=block_size, window=self.window)
-        return Group(number=number, block_size=block_size)
-
-
-@dataclass(frozen=True)
-class Config:
-    """A pool of `num_blocks` usable blocks, which one request may fill, and a step's limits."""
-
-    block_size: int
-    num_blocks: int
-    token_budget: int
-    """The most tokens that one step computes, drafts included."""
-    max_requests: int
-    """The most requests in one step."""
-    max_chunk: int = 0
-    """A hint: the most tokens that one request should compute in a step. 0 means no limit."""
-    priorities: bool = False
-    """Serve requests by `priority`, and not in their order of arrival."""
-    plans_in_flight: int = 1
-    """Above 1, the scheduler plans ahead of the worker's results."""
-    max_drafts: int = 0
-    """How many draft tokens the worker proposes after each token that it samples."""
-    whole_prompt_must_fit: bool = False
-    """A hint: start a request only if there is room for all its chunks."""
-    max_item_tokens: int = 0
-    """The length of the largest media item. 0 means a model without an encoder."""
-    requested_encoder_cache: int = 0
-    """In embeddings. 0 means `token_budget`."""
-    whole_items: bool = False
-    """No step may end inside a media item."""
-    layers: tuple[Layers, ...] = field(default=(Layers(),), metadata=_ADDED)
-    """The KV groups, which all take their blocks from the one pool."""
-    sparse_groups: bool = field(default=False, metadata=_ADDED)
-    """A hint: other groups than full attention cache only what the same prompt would read again."""
-    max_loras: int = field(default=0, metadata=_ADDED)
-    """The most LoRA adapters in one step. 0 means a model without any."""
-
-    def __post_init__(self) -> None:
-        if not 1 <= len(self.layers) <= MAX_GROUPS:
-            raise ValueError(f"there are from 1 to {MAX_GROUPS} KV groups")
-        if min(self.block_size, self.num_blocks) < 1 or not 2 <= self.max_length <= MAX_POOL_TOKENS:
-            raise ValueError(f"a pool holds from 2 to {MAX_POOL_TOKENS} tokens")
-        if not 1 <= self.max_requests <= self.token_budget or self.plans_in_flight < 1:
-            raise ValueError("there is room for a plan, a request, and a token for each request")
-        sizes = (self.max_chunk, self.max_drafts, self.max_item_tokens)
-        if (
-            min(*sizes, self.requested_encoder_cache, self.max_loras) < 0
-            or max(sizes) > self.max_length
-        ):
-            raise ValueError("sizes are not negative, and a chunk, draft or item fits the pool")
-        if self.whole_items and self.max_item_tokens > self.token_budget:
-            raise ValueError("with whole_items, the largest item fits the token budget")
-
-    @cached_property
-    def groups(self) -> tuple[Group, ...]:
-        return tuple(each.group(number, self.block_size) for number, each in enumerate(self.layers))
-
-    @cached_property
-    def max_length(self) -> int:
-        """The most tokens in a request, prompt and answer together: what fits in every group."""
-        return self.num_blocks // len(self.layers) * self.block_size
-
-    def where(self, group: Group) -> str:
-        """Words that name a group, if there are several."""
-        return f" in group {group.number}" if len(self.layers) > 1 else ""
-
-    @property
-    def encoder_budget(self) -> int:
-        """The most embeddings that one step encodes."""
-        return max(self.token_budget, self.max_item_tokens)
-
-    @property
-    def encoder_capacity(self) -> int:
-        """The most embeddings that the worker keeps."""
-        return max(self.requested_encoder_cache or self.token_budget, self.max_item_tokens)
 
 
 @dataclass(frozen=True)
@@ -121,6 +23,13 @@ class Arrive:
     """Lower goes first."""
     wrong_drafts: tuple[int, ...] = ()
     """The places in the answer at which the draft model guesses wrong."""
+    remote_tokens: int = added(0)
+    """A peer, such as a prefill instance, has the KV of this many leading tokens."""
+    session: bool = added(False)
+    """After its answer the request stays open, with its KV, until it is continued or aborted."""
+    takes_over: str | None = added(None)
+    """An earlier request, whose id the engine is given for this one. If that is an open session,
+    this is its next input: the prompt is all its tokens but the last sampled, and then new ones."""
 
 
 @dataclass(frozen=True)
@@ -129,11 +38,16 @@ class Step:
 
     aborts: tuple[str, ...] = ()
     """The requests that are cancelled between the two, while the worker runs."""
+    slow: tuple[int, ...] = added(())
+    """The transfers that do not land in this step, by their place among those that are pending at
+    its end, oldest first. All others land then. A place where there is none means nothing."""
+    fails: tuple[int, ...] = added(())
+    """Likewise the loads that fail, if they end in this step."""
 
 
 @dataclass(frozen=True)
 class Abort:
-    """A client cancels its request."""
+    """A client cancels its request, or closes its session."""
 
     request: str
 
@@ -152,12 +66,21 @@ Operation = Arrive | Step | Abort | Reset
 
 
 @dataclass(frozen=True)
+class Checkpoint:
+    """Write a group's state after the request's first `tokens` to a block."""
+
+    group: int
+    tokens: int
+    block: int
+
+
+@dataclass(frozen=True)
 class Work:
     """One request's share of a plan: compute `count` of its tokens from position `start`."""
 
     request: str
     start: int
-    """A scheduler that plans ahead counts the drafts in flight as accepted."""
+    """A scheduler with plans in flight counts the drafts in flight as accepted."""
     count: int
     drafts: int = 0
     """How many draft tokens are computed after those."""
@@ -169,10 +92,16 @@ class Work:
     and `start` is its hit."""
     encode: tuple[int, ...] = ()
     """The indices of the request's media items that the encoder runs on."""
-    other_blocks: tuple[Table, ...] = field(default=(), metadata=_ADDED)
+    other_blocks: tuple[Table, ...] = added(())
     """The same as `blocks` for each KV group after the first, or empty if they get none."""
+    whole: bool = added(False)
+    """The blocks are the whole table, and replace any that the worker has. Such work may always
+    have a `length`: it runs on, and has no hit, if it starts where the request's last one ended."""
+    checkpoints: tuple[Checkpoint, ...] = added(())
+    """The recurrent states that the forward pass leaves on its way, besides its last."""
 
     def blocks_in(self, group: Group) -> Table:
+        """What is added to the request's table in one group."""
         if group.number == 0:
             return self.blocks
         return self.other_blocks[group.number - 1] if self.other_blocks else ()
@@ -180,6 +109,30 @@ class Work:
     @property
     def starts(self) -> bool:
         return self.length is not None
+
+
+@dataclass(frozen=True)
+class Action:
+    """One thing that the worker does to memory, besides the forward pass.
+
+    `zero`, `copy` and `move states` happen at once, each as one batch. A `store` to the host, a
+    `load` from it, a `send` to a peer and a `receive` from one only start a transfer, which a later
+    `land` or `fail` ends, in this plan or another.
+    """
+
+    kind: Literal["zero", "copy", "move states", "store", "load", "send", "receive", "land", "fail"]
+    sources: tuple[int, ...] = added(())
+    """For `copy`, `store` and `load`: the block that each of the `targets` is copied from."""
+    targets: tuple[int, ...] = added(())
+    """The blocks that are written: of the host for a `store`, and otherwise of the device."""
+    transfer: int = added(0)
+    """The number of the transfer that starts or ends. No two that are pending have the same."""
+    requests: tuple[str, ...] = added(())
+    """Those that a `load` is for, or the one whose KV a `send` or `receive` carries."""
+    positions: tuple[int, int] = added((0, 0))
+    """For `send` and `receive`: from which position, and up to which."""
+    tables: tuple[Table, ...] = added(())
+    """For `send` and `receive`: where those lie in each group. Those without a block stay out."""
 
 
 @dataclass(frozen=True)
@@ -191,6 +144,13 @@ class Plan:
     """The requests to forget: ended ones, and perhaps preempted ones."""
     evicted: tuple[str, ...] = ()
     """The identifiers of the encoder outputs to forget."""
+    before: tuple[Action, ...] = added(())
+    """What the worker does to memory before the forward pass, in order. If the states are not
+    moved here, they are moved after the last of these."""
+    after: tuple[Action, ...] = added(())
+    """What it does after the forward pass."""
+    free: tuple[int, ...] = added(())
+    """Blocks that the scheduler could have given to one more request in this plan."""
 
 
 @dataclass(frozen=True)
@@ -199,6 +159,8 @@ class Report:
 
     tokens: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     finished: tuple[str, ...] = ()
+    failed: tuple[str, ...] = added(())
+    """The requests that end with an error instead."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -213,3 +175,5 @@ class Outcome:
     """For an idle `Step`: how many blocks are not free. Cached ones count as free."""
     held_embeddings: int = 0
     """For an idle `Step`: how much of the encoder cache cannot be evicted."""
+    held_host_blocks: int = added(0)
+    """For an idle `Step`: how many blocks of the host tier cannot be evicted."""

@@ -10,10 +10,10 @@ from cachelaw_spec.contract import Profile
 from cachelaw_spec.frozen import FrozenMap
 from cachelaw_spec.kv import Prompt, followed_by
 from cachelaw_spec.scheduler.answers import full_answer
+from cachelaw_spec.scheduler.config import Config
 from cachelaw_spec.scheduler.operations import (
     Abort,
     Arrive,
-    Config,
     Operation,
     Outcome,
     Plan,

@@ -7,7 +7,8 @@ for ever. Neither shows in any single plan, so the judge counts the steps that g
 from cachelaw_spec.contract import Evidence, Law, Violation
 from cachelaw_spec.copying import replace
 from cachelaw_spec.scheduler.answers import full_answer
-from cachelaw_spec.scheduler.operations import Arrive, Config, Outcome
+from cachelaw_spec.scheduler.config import Config
+from cachelaw_spec.scheduler.operations import Arrive, Outcome, Plan, Step
 from cachelaw_spec.scheduler.state import State
 
 REQUESTS_FINISH = Law(
@@ -28,8 +29,15 @@ def check_arrival(config: Config, arrival: Arrive, refused: bool) -> Evidence:
         yield Violation(REQUESTS_FINISH, cause, expected, observed)
 
 
-def count_step(state: State, outcome: Outcome) -> State:
-    worked = outcome.plan is not None and bool(outcome.plan.work)
+def count_step(state: State, step: Step, outcome: Outcome) -> State:
+    """Waiting for a slow transfer, or for the blocks of an open session, is not the engine's fault.
+
+    A transfer that ends counts as work, so an engine that loads for ever spins.
+    """
+    plan = outcome.plan or Plan()
+    if (step.slow and state.pending) or step.fails or state.sessions:
+        state = disturb(state)
+    worked = plan.work or any(each.kind in ("land", "fail") for each in plan.before + plan.after)
     delivered = outcome.report is not None and any(outcome.report.tokens.values())
     return replace(
         state,
@@ -62,6 +70,8 @@ def check_pace(state: State, outcome: Outcome) -> Evidence:
         "media": media,
         "whole items": media and state.config.whole_items,
         "drafts": state.config.max_drafts > 0,
+        "state": bool(state.config.state_groups),
+        "transfers": bool(state.traits.transfers),
     }
     parts = [feature for feature, is_used in features.items() if is_used]
     cause = f"{trouble} with {', '.join(parts)}" if parts else trouble
@@ -79,12 +89,13 @@ EVERYTHING_IS_FREED = Law(
 
 
 def check_idle(state: State, outcome: Outcome) -> Evidence:
-    if state.idle and not state.live:
+    """What an engine with transfers holds on to is blamed on them, in `transfers`."""
+    if state.idle and not state.live and not state.sessions:
         yield EVERYTHING_IS_FREED
         for what, count in (
-            ("blocks", outcome.held_blocks),
+            ("blocks", 0 if state.has_transferred else outcome.held_blocks),
             ("embeddings", outcome.held_embeddings),
-            ("requests in the worker", len(state.tables)),
+            ("requests in the worker", len(state.tables) if state.keeps_tables else 0),
         ):
             if count:
                 yield Violation(EVERYTHING_IS_FREED, what, f"no {what} held", str(count))

@@ -17,11 +17,13 @@ RESET_IS_TOTAL = Law(
     "safety",
     "After a reset succeeds, no KV written before it is read.",
     premise="a request starts whose first block was written before a reset",
+    needs="resets",
     harm="wrong-data",
 )
 
 
 def reset(state: State, operation: Reset) -> State:
+    """All KV is outdated, in every tier."""
     encoded = FrozenMap[str, int]() if operation.encoder else state.encoded
     return replace(state, memory=state.memory.reset(), encoded=encoded)
 

@@ -10,6 +10,7 @@ import functools
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from cachelaw_spec.copying import replace
 from cachelaw_spec.frozen import FrozenMap
 from cachelaw_spec.kv import Group, Prompt, Slot, followed_by
 from cachelaw_spec.scheduler.operations import STOP, Arrive, Plan, Work
@@ -37,10 +38,12 @@ class Run(NamedTuple):
 
     @property
     def accepted_end(self) -> int:
+        """The position after the last accepted draft."""
         return self.end + max(0, len(self.sampled) - 1)
 
     @property
     def written_end(self) -> int:
+        """The position after the last draft."""
         return self.end + self.work.drafts
 
 
@@ -51,20 +54,42 @@ class Sampler:
     """How many tokens the worker has of each request. It keeps those that it samples."""
     in_flight: tuple[tuple[Run, ...], ...] = ()
     """The results that the scheduler has yet to take, oldest first."""
+    ends: FrozenMap[str, int] = field(default_factory=FrozenMap)
+    """Where each request's last work ended, if that came with whole tables."""
 
     def expect(self, arrival: Arrive) -> "Sampler":
-        arrivals = self.arrivals.updated({arrival.request: arrival})
-        return Sampler(arrivals, self.lengths, self.in_flight)
+        """Learn a request's answer."""
+        return replace(self, arrivals=self.arrivals.updated({arrival.request: arrival}))
+
+    def as_meant(self, plan: Plan) -> Plan:
+        """The plan, without a `length` in work that has whole tables and merely runs on."""
+        ends = self.ends.without(plan.dropped)
+        work = tuple(
+            replace(each, length=None)
+            if each.whole
+            and (each.start, each.length)
+            == (ends.get(each.request), self.lengths.get(each.request))
+            else each
+            for each in plan.work
+        )
+        return replace(plan, work=work)
 
     def run(self, plan: Plan) -> "Sampler":
         """The worker takes plans in order, so it may as well perform each at once."""
-        runs = tuple(self._run(work) for work in plan.work if work.request in self.arrivals)
+        known = (work for work in self.as_meant(plan).work if work.request in self.arrivals)
+        runs = tuple(map(self._run, known))
         lengths = {run.request: run.length + len(run.sampled) for run in runs}
-        return Sampler(self.arrivals, self.lengths.updated(lengths), (*self.in_flight, runs))
+        ends = {run.request: run.accepted_end for run in runs if run.work.whole}
+        return replace(
+            self,
+            lengths=self.lengths.updated(lengths),
+            in_flight=(*self.in_flight, runs),
+            ends=self.ends.without(plan.dropped).updated(ends),
+        )
 
     def without_oldest(self) -> "Sampler":
         """Once the scheduler has taken the results of the oldest plan."""
-        return Sampler(self.arrivals, self.lengths, self.in_flight[1:])
+        return replace(self, in_flight=self.in_flight[1:])
 
     def _run(self, work: Work) -> Run:
         arrival, start, length = self.arrivals[work.request], work.start, work.length
@@ -87,7 +112,7 @@ class Sampler:
 
 
 def tokens(arrival: Arrive, start: int, count: int) -> tuple[int, ...]:
-    """A request's tokens. A scheduler that plans ahead may run past the end of the answer."""
+    """A request's tokens. A scheduler with plans in flight may run past the end of the answer."""
     known = (arrival.prompt.tokens + arrival.answer)[start : start + count]
     return known + (STOP,) * (count - len(known))
 

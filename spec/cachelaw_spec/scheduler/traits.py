@@ -1,9 +1,11 @@
 """The settings and operations that a scheduler supports."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from cachelaw_spec.contract import trait
-from cachelaw_spec.scheduler.operations import MAX_GROUPS, Kind
+from cachelaw_spec.kv.layers import Kind
+from cachelaw_spec.scheduler.config import MAX_GROUPS
 
 Layouts = tuple[tuple[Kind, ...], ...]
 
@@ -32,6 +34,35 @@ class Traits:
         "The kinds of `layers` to test with, besides a single group of full attention.",
         added=True,
     )
+    scales: tuple[tuple[int, ...], ...] = trait(
+        (), "Block sizes to test with, as a `scale` for each group of a layout.", added=True
+    )
+    state: bool = trait(False, "Some of the `layouts` have recurrent state.", added=True)
+    transfers: tuple[Literal["host", "peer"], ...] = trait(
+        (), "Where KV is loaded from: a tier of `host_blocks`, or `remote_tokens`.", added=True
+    )
+    loads_fail: bool = trait(False, "The engine can be told that a load failed.", added=True)
+    sessions: bool = trait(False, "A request can stay open for more input.", added=True)
+    reuses_ids: bool = trait(False, "A request can have the id of one that ended.", added=True)
+    lists_free_blocks: bool = trait(False, "Plans have the field `free`.", added=True)
+    options: tuple[str, ...] = trait(
+        (), "The engine's own switches, which histories turn on in any combination.", added=True
+    )
+    hits: bool = trait(True, "The engine has a prefix cache.", added=True)
+    resets: bool = trait(True, "The engine has a reset.", added=True)
+    aborts: Literal["at any time", "between steps", "never"] = trait(
+        "at any time", "When the engine takes an abort.", added=True
+    )
+    limits_length: bool = trait(
+        True,
+        "The engine ends an answer at `max_length`. Otherwise each is sent with room for it.",
+        added=True,
+    )
+    chunks_prompts: bool = trait(
+        True,
+        "A prompt can take several steps. Otherwise `token_budget` is at least `max_length`.",
+        added=True,
+    )
 
     def __post_init__(self) -> None:
         if not self.block_sizes or not all(1 <= size <= 64 for size in self.block_sizes):
@@ -42,3 +73,11 @@ class Traits:
             raise ValueError("whole_items needs media")
         if not all(1 <= len(kinds) <= MAX_GROUPS for kinds in self.layouts):
             raise ValueError(f"a layout has from 1 to {MAX_GROUPS} kinds")
+        if self.state != any("state" in kinds for kinds in self.layouts):
+            raise ValueError("`state` is true if a layout has that kind, and only then")
+        if self.loads_fail and not self.transfers:
+            raise ValueError("loads_fail needs transfers")
+        if (self.reset_preempts or self.resets_encoder) and not self.resets:
+            raise ValueError("reset_preempts and resets_encoder need resets")
+        if self.sessions and self.aborts == "never":
+            raise ValueError("sessions need aborts, which close them")

@@ -30,7 +30,7 @@ class ReferenceScheduler(SchedulerLoop):
             max_chunk=config.max_chunk or None,
             stop_tokens=[scheduler.STOP],
             whole_prompt_must_fit=config.whole_prompt_must_fit,
-            windows=[layers.window or None for layers in config.layers],
+            windows=[layers.span or None for layers in config.layers],
             max_loras=config.max_loras or None,
         )
 

@@ -24,7 +24,7 @@ def kv_cache_config(config: Config) -> Any:
 
 def _group(name: str, layers: Layers, config: Config) -> Any:
     shape = {"block_size": config.block_size, "num_kv_heads": 1, "head_size": 1}
-    span = {"sliding_window": layers.window} if layers.window else {}
+    span = {"sliding_window": layers.span} if layers.span else {}
     if hasattr(interface, "KVCacheGroup"):  # From 0.35.
         kind = managers.SlidingWindowManager if span else managers.FullAttentionManager
         layer = kind.layer_config(interface.AttentionSpec(**shape, dtype=torch.float32), **span)

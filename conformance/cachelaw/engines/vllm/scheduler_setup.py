@@ -22,7 +22,7 @@ from vllm.v1.structured_output import StructuredOutputManager
 from cachelaw.engines.vllm import releases
 from cachelaw.engines.vllm.scheduler_groups import kv_cache_config
 from cachelaw_spec.scheduler import Config
-from cachelaw_spec.scheduler.operations import MAX_POOL_TOKENS
+from cachelaw_spec.scheduler.config import MAX_POOL_TOKENS
 
 _MODEL = {
     "model_type": "llama",
