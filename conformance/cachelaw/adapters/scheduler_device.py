@@ -1,4 +1,4 @@
-"""The memory of a worker that moves no bytes. It writes down what it is asked to do, for the judge."""
+"""The memory of a worker that moves no bytes. It writes down what it is asked, for the judge."""
 
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
@@ -34,6 +34,7 @@ class Device:
         self._numbers = count(1)
         self._pending: list[_Transfer] = []
         self._ended: list[Ended] = []
+        self._step: Step | None = None
         self.begin(Step())
 
     def zero(self, blocks: Iterable[int]) -> None:
@@ -75,7 +76,7 @@ class Device:
         self._start(job, None, _between_peers(Action("receive"), request, positions, tables))
 
     def wait(self, jobs: Iterable[Hashable]) -> None:
-        """Flush: these transfers land now, if they have not, and all before them on their streams."""
+        """Flush: these transfers land now, and with them all before them on their streams."""
         wanted, streams, due = set(jobs), set[str | None](), []
         for transfer in reversed(self._pending):
             if transfer.job in wanted or (transfer.stream and transfer.stream in streams):
@@ -103,7 +104,7 @@ class Device:
 
     def begin(self, step: Step) -> None:
         """For the loop: a step begins."""
-        self._step: Step | None = step
+        self._step = step
         self._before: list[Action] = []
         self._after: list[Action] = []
         self._actions = self._before

@@ -1,7 +1,7 @@
 """The scheduler passes the worker's samples on to the clients, and decides when a request ends.
 
-One with plans in flight gets samples for requests that it has since preempted or aborted, and samples
-from beyond a stop token. It may drop a sample and have it made again, but no client may notice.
+One with plans in flight gets samples for requests that it has since preempted or aborted, and from
+beyond a stop token. It may drop a sample and have it made again, but no client may notice.
 """
 
 from cachelaw_spec.contract import Evidence, Law, Violation

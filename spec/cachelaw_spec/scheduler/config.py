@@ -1,7 +1,7 @@
 """What an engine is built with: its model's KV groups, its memory, and the limits of a step."""
 
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TypeVar
 
 from cachelaw_spec.kv import Group, Layers, groups_of
@@ -14,6 +14,19 @@ Value = TypeVar("Value")
 def added(default: Value) -> Value:
     """A field that is left off the wire at its default, since older programs do not know it."""
     return field(default=default, metadata={"added": True})
+
+
+def blocks_to_run(groups: tuple[Group, ...], block_size: int, max_drafts: int, length: int) -> int:
+    """How many blocks are surely enough for one request of this length, alone in the pool.
+
+    A state needs an old and a new block, one checkpoint, and one for each draft. A hit that ends
+    inside a larger block needs that block and its copy.
+    """
+    return sum(
+        (3 + max_drafts if group.updates_in_place else group.blocks_for(length))
+        + (group.block_size > block_size)
+        for group in groups
+    )
 
 
 @dataclass(frozen=True)
@@ -86,19 +99,8 @@ class Config:
         """The most tokens in a request, prompt and answer together: what fits in every group."""
         most = min(self.num_blocks, MAX_GROUPS * MAX_POOL_TOKENS + 1) * self.block_size
         lengths = range(most, 0, -self.block_size)
-        return next((n for n in lengths if self.blocks_to_run(n) <= self.num_blocks), 0)
-
-    def blocks_to_run(self, length: int) -> int:
-        """How many blocks are surely enough for one request of this length, alone in the pool.
-
-        A state needs an old and a new block, one checkpoint, and one for each draft. A hit that
-        ends inside a block needs that block and its copy.
-        """
-        return sum(
-            (3 + self.max_drafts if group.updates_in_place else group.blocks_for(length))
-            + (group.block_size > self.block_size)
-            for group in self.groups
-        )
+        needs = partial(blocks_to_run, self.groups, self.block_size, self.max_drafts)
+        return next((length for length in lengths if needs(length) <= self.num_blocks), 0)
 
     def where(self, group: Group) -> str:
         """Words that name a group, if there are several."""

@@ -71,7 +71,7 @@ def check_pace(state: State, outcome: Outcome) -> Evidence:
         "whole items": media and state.config.whole_items,
         "drafts": state.config.max_drafts > 0,
         "state": bool(state.config.state_groups),
-        "transfers": bool(state.traits.transfers),
+        "transfers": state.has_transferred,
     }
     parts = [feature for feature, is_used in features.items() if is_used]
     cause = f"{trouble} with {', '.join(parts)}" if parts else trouble

@@ -21,6 +21,11 @@ def simplify(config: Config, operations: Operations) -> Iterator[tuple[Config, O
     yield replace(config, max_loras=0), no_loras
     blocks = -(-config.max_length // config.block_size)
     yield replace(config, num_blocks=blocks, layers=(Layers(),), sparse_groups=False), operations
+    yield config, everywhere(lambda each: replace(each, remote_tokens=0))
+    yield (
+        config,
+        tuple(Step(each.aborts) if isinstance(each, Step) else each for each in operations),
+    )
     yield replace(config, max_drafts=0), everywhere(lambda each: replace(each, wrong_drafts=()))
     yield replace(config, priorities=False), everywhere(lambda each: replace(each, priority=0))
     levels = sorted({each.priority for each in arrivals})
@@ -43,8 +48,10 @@ def _renumbered(operations: Operations) -> Operations:
     arrivals = (each.request for each in operations if isinstance(each, Arrive))
     names = {name: f"r{number}" for number, name in enumerate(arrivals, 1)}
     return tuple(
-        Step(tuple(names[name] for name in each.aborts))
+        replace(each, aborts=tuple(names[name] for name in each.aborts))
         if isinstance(each, Step)
+        else replace(each, request=names[each.request], takes_over=names.get(each.takes_over or ""))
+        if isinstance(each, Arrive)
         else replace(each, request=names[each.request])
         if hasattr(each, "request")
         else each

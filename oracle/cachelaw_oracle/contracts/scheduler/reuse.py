@@ -1,0 +1,118 @@
+"""Moves that bring KV back: from a checkpoint, a shared part of a block, the host or a session.
+
+A cache that has been spoilt does harm only when it is read. So these moves put a prompt in, disturb
+it at a chosen moment, and ask for it again.
+"""
+
+from dataclasses import replace
+
+from hypothesis.strategies import DrawFn
+
+from cachelaw_oracle.contracts.prefix.prompts import tidy, tokens
+from cachelaw_oracle.contracts.scheduler.requests import arrival, transcript
+from cachelaw_oracle.search.generator import Operations, Plan, one_in, pick
+from cachelaw_spec.kv import followed_by, prefix_of
+from cachelaw_spec.scheduler import Abort, Arrive, Prompt, Step, sessions
+from cachelaw_spec.scheduler.state import State
+
+STEP = Step()
+
+
+def near_boundary(draw: DrawFn, state: State, longest: int) -> int:
+    """A length just before, at or after the end of a block in some group, or of a key within it."""
+    config = state.config
+    size = pick(draw, (config.block_size, *(group.block_size for group in config.groups)))
+    boundary = size * (1 + pick(draw, range(max(1, longest // size))))
+    return max(1, min(boundary + pick(draw, (1, 1, 1, 0, 0, -1, 2)), longest))
+
+
+def short(draw: DrawFn, plan: Plan, state: State, number: int) -> Arrive:
+    """A new prompt that leaves room for others, with an answer that may cross a boundary."""
+    longest = state.config.max_length - 1
+    length = near_boundary(draw, state, pick(draw, (longest // 2, longest // 2, longest)) or 1)
+    prompt = Prompt((number + 10, *tokens(draw, length - 1)))
+    return replace(arrival(draw, plan, state, number, True), prompt=prompt)
+
+
+def branch(draw: DrawFn, plan: Plan, state: State, number: int, earlier: Arrive) -> Arrive:
+    """An earlier prompt or transcript, or its start, which then goes its own way or does not."""
+    whole, longest = transcript(state, earlier), state.config.max_length - 1
+    known = len(earlier.prompt.tokens)
+    cut = pick(draw, (known, known, known - 1, longest, near_boundary(draw, state, known)))
+    size = max(group.block_size for group in state.config.groups)
+    tail = (number + 10,) * pick(draw, (0, 0, 1, 1, 2, size, size + 1, 2 * size))
+    prompt = tidy(prefix_of(followed_by(tidy(prefix_of(whole, max(1, cut))), tail), longest))
+    return replace(arrival(draw, plan, state, number, True), prompt=prompt)
+
+
+def fan_out(draw: DrawFn, plan: Plan, state: State, number: int) -> Operations:
+    """Several requests that share a start, admitted together or while the first is part way."""
+    earlier, opening = list(state.arrivals.values())[-3:], list[Arrive | Step]()
+    if earlier and not one_in(draw, 3):
+        first = pick(draw, earlier)
+    else:
+        first = short(draw, plan, state, number)
+        opening = [first, *[STEP] * pick(draw, (0, 1, 1, 2, 3))]
+    numbers = range(number + bool(opening), number + bool(opening) + pick(draw, (1, 2, 2, 3)))
+    return (*opening, *(branch(draw, plan, state, n, first) for n in numbers), STEP)
+
+
+def filler(state: State, number: int, length: int = 0) -> Arrive:
+    """A request that shares nothing, and by default takes the whole pool."""
+    prompt = Prompt((number + 10,) * (length or state.config.max_length - 1))
+    return Arrive(f"r{number}", prompt, (1,))
+
+
+def steps_for(state: State, request: Arrive) -> Operations:
+    """About as many steps as it takes alone. Those that find the engine idle are left out."""
+    config = state.config
+    chunks = -(-len(request.prompt.tokens) // (config.max_chunk or config.token_budget))
+    return (STEP,) * (chunks + len(request.answer) + config.plans_in_flight - 2)
+
+
+def crowd_out(draw: DrawFn, plan: Plan, state: State, number: int) -> Operations:
+    """A request runs, and another takes its blocks at once, while they may still be in a store."""
+    first = short(draw, plan, state, number)
+    steps, second = steps_for(state, first), filler(state, number + 1)
+    cut = pick(draw, (len(steps), len(steps), 1 + pick(draw, range(len(steps)))))
+    end = (Abort(first.request),) if "aborts" in plan.features and one_in(draw, 2) else ()
+    return (first, *steps[:cut], *end, second, *steps_for(state, second))
+
+
+def fetch(draw: DrawFn, plan: Plan, state: State, number: int) -> Operations:
+    """One or two requests that can load, and perhaps an abort and a successor during the load."""
+    earlier = [each for each in state.arrivals.values() if len(set(each.prompt.tokens)) > 1]
+    loaders = []
+    for each in range(number, number + pick(draw, (1, 1, 2, 2, 3))):
+        if earlier and ("peer" not in state.traits.transfers or one_in(draw, 3)):
+            loader = branch(draw, plan, state, each, pick(draw, earlier))
+        else:
+            loader = short(draw, plan, state, each)
+        if "peer" in state.traits.transfers:
+            length = len(loader.prompt.tokens)
+            known = pick(draw, (length, length // 2, near_boundary(draw, state, length)))
+            loader = replace(loader, remote_tokens=known)
+        loaders.append(loader)
+    steps = (STEP,) * pick(draw, (1, 1, 2, 3))
+    if "aborts" not in plan.features or one_in(draw, 2):
+        return (*loaders, *steps)
+    successor = replace(filler(state, number + len(loaders)), answer=(1, 2))
+    return (*loaders, *steps, Abort(loaders[0].request), successor, STEP)
+
+
+def more_input(draw: DrawFn, state: State, number: int) -> Operations:
+    """A waiting session goes on with another token than it sampled last, or is closed."""
+    earlier = state.arrivals[pick(draw, sorted(state.sessions))]
+    prompt = followed_by(sessions.kept(state, earlier.request), (7,) * pick(draw, (1, 2, 3, 5)))
+    if len(prompt.tokens) >= state.config.max_length or one_in(draw, 4):
+        return Abort(earlier.request), STEP
+    answer, name = tokens(draw, pick(draw, (1, 2, 3))), f"r{number}"
+    more = Arrive(name, prompt, answer, earlier.priority, session=True, takes_over=earlier.request)
+    return more, STEP
+
+
+def namesake(draw: DrawFn, plan: Plan, state: State, number: int) -> Operations:
+    """A request is aborted, perhaps with a plan in flight, and the next has its id."""
+    victim = pick(draw, list(state.live))
+    successor = replace(arrival(draw, plan, state, number, True), takes_over=victim)
+    return Abort(victim), successor, STEP
