@@ -6,14 +6,14 @@ from hashlib import sha256
 
 from cachelaw import Adapter
 from cachelaw.adapters.media_items import KeyFunction, as_media
-from cachelaw_spec.keys import content_bytes
+from cachelaw_spec.keys import Traits, content_bytes
 
 
 class Plain(KeyFunction):
     """Right. Each fault below overrides one step of it."""
 
     def key_of(self, item):
-        parts = [item.model, item.modality, item.sample_rate, self.frames(item.frames)]
+        parts = [item.model, item.modality, item.sample_rate, *item.cuts, self.frames(item.frames)]
         parts += [self.options(json.loads(text)) for text in (item.options, item.decoding)]
         parts += self.content(item) if item.id is None else ["id", self.name(item.id)]
         return sha256(repr(parts).encode()).hexdigest()
@@ -184,6 +184,7 @@ WRONG = {
     omits("palette", ()): (APART, "differs in palette"),
     omits("transparent", None): (APART, "differs in transparent"),
     omits("sample_rate", None): (APART, "differs in sample_rate"),
+    omits("cuts", ()): (APART, "differs in cuts"),
     omits("model", ""): (APART, "differs in model"),
     omits("modality", "image"): (APART, "differs in modality"),
     omits("decoding", "{}"): (APART, "differs in values of decoding"),
@@ -207,4 +208,4 @@ WRONG = {
 
 
 def adapter_for(cache):
-    return Adapter("keys", cache)
+    return Adapter("keys", cache, traits=Traits(pieces=cache.__name__.lower().endswith("cuts")))

@@ -3,6 +3,7 @@
 import importlib
 from abc import ABC, abstractmethod
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,13 @@ class KeyFunction(ABC):
 
 
 def as_media(item: Item, *, tensor: bool = False) -> Any:
-    """A PIL image if the item has a mode, or else an array or a tensor in the item's layout."""
+    """A PIL image if the item has a mode, or else an array or a tensor in the item's layout.
+
+    An item with cuts is a list of those.
+    """
+    if item.cuts:
+        whole = as_media(replace(item, cuts=()), tensor=tensor)
+        return [whole[start:end] for start, end in pairwise((0, *item.cuts, len(whole)))]
     if item.mode:
         return _as_picture(item)
     dtype = "int16" if item.dtype == "bfloat16" else item.dtype  # numpy has no bfloat16.

@@ -29,6 +29,7 @@ COMPUTE_BUDGET_HOLDS = Law(
     "safety",
     "An item larger than the compute budget that is left is refused.",
     premise="such an item asks for room",
+    needs="reserves",
     harm="crash",
 )
 CAPACITY_HOLDS = Law(
@@ -43,6 +44,7 @@ WHAT_FITS_IS_ADMITTED = Law(
     "progress",
     "An item within the compute budget is admitted if it fits beside what is held and promised.",
     premise="such an item asks for room while something is held",
+    needs="reserves",
     harm="stall",
 )
 NOTHING_LEAKS = Law(

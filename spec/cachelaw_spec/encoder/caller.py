@@ -15,6 +15,8 @@ def why_invalid(state: State, operation: op.Operation) -> str | None:
         return "the cache does not have this operation"
     if isinstance(operation, op.Arrive):
         return _against_arrival(state, operation)
+    if isinstance(operation, op.Embed):
+        return _against_batch(state, operation)
     if isinstance(operation, op.EndStep | op.Reset):
         within_a_step = ledger.uncomputed and isinstance(operation, op.Reset)
         return "the step has allocations, so it must end first" if within_a_step else None
@@ -34,6 +36,16 @@ def _against_arrival(state: State, operation: op.Arrive) -> str | None:
     items = set(chain(operation.items, *state.ledger.requests.values()))
     if not state.traits.checks_sizes and len({item.key for item in items}) < len(items):
         return "a key has two sizes"
+    return None
+
+
+def _against_batch(state: State, embed: op.Embed) -> str | None:
+    if not 0 < len(embed.chunks) == len({chunk.request for chunk in embed.chunks}):
+        return "a batch has one chunk of each of its requests, and at least one"
+    for chunk in embed.chunks:
+        size = sum(item.size for item in state.ledger.requests.get(chunk.request, ()))
+        if not 0 <= chunk.start < chunk.end <= size:
+            return f"request {chunk.request} has no embeddings from {chunk.start} to {chunk.end}"
     return None
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from cachelaw_spec.contract import Judgement, Law, Violation, judgement
-from cachelaw_spec.encoder import admission, rollback, space, worker
+from cachelaw_spec.encoder import admission, on_demand, rollback, space, worker
 from cachelaw_spec.encoder import operations as op
 from cachelaw_spec.encoder.model import Ledger, Place, check_lookup, follow
 
@@ -49,6 +49,9 @@ def judge(state: State, operation: op.Operation, observation: op.Space) -> Judge
             evidence += worker.check_step(before, state.worker, freed.keys, outputs)
             mended = (outputs & worker.wanted(before)).union(before.entries)  # Blame a fault once.
             after = replace(after, admitted=frozenset(), worker=mended)
+        case op.Embed() as embed, op.Embedded() as embedded:
+            evidence += on_demand.check_embed(before, embed, embedded)
+            after = replace(after, ledger=on_demand.follow(before, embedded))
         case op.Reset(), _:
             after = State(state.traits, after.ledger, miscount=state.miscount)
     if (free := observation.free_embeds) is not None:

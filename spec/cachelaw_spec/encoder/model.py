@@ -131,7 +131,7 @@ HELD_IS_KEPT = Law(
     "safety",
     "An entry stays until every position that holds it is released.",
     premise="room is wanted, or its key is looked up, while an entry is held",
-    needs="reuses",
+    needs="reuses_and_reserves",
     harm="crash",
 )
 CACHED_IS_FOUND = Law(

@@ -1,5 +1,6 @@
 """What a scheduler asks of an encoder cache, and what it sees. All sizes count embeddings."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from cachelaw_spec.contract import trait
@@ -36,6 +37,24 @@ class Traits:
     rolls_back: bool = trait(False, "It has `rollback`.")
     resets: bool = trait(False, "It has `reset`.")
     reports_space: bool = trait(False, "Every answer has `free_embeds`.")
+    reserves: bool = trait(
+        True,
+        "A scheduler admits, holds and releases entries. Otherwise the worker fills the cache as "
+        "it reads, through `embed` alone, and encodes again what has been evicted.",
+        added=True,
+    )
+
+    def __post_init__(self) -> None:
+        if not self.reserves and (self.rolls_back or not self.reuses):
+            raise ValueError("a cache that does not reserve reuses, and has nothing to roll back")
+
+    @property
+    def fills_on_demand(self) -> bool:
+        return not self.reserves
+
+    @property
+    def reuses_and_reserves(self) -> bool:
+        return self.reuses and self.reserves
 
     @property
     def reuses_and_checks_sizes(self) -> bool:
@@ -72,6 +91,7 @@ class Lookup:
 
     request: str
     position: int = 0
+    needs = "reserves"
 
 
 @dataclass(frozen=True)
@@ -84,6 +104,7 @@ class Admit:
     """How many more embeddings the encoder may compute in this step. None is no limit."""
     promised: int = 0
     """The room that has been admitted but not allocated yet, which must be there as well."""
+    needs = "reserves"
 
     def __post_init__(self) -> None:
         if min(self.promised, self.compute_left or 0) < 0:
@@ -96,6 +117,7 @@ class Allocate:
 
     request: str
     position: int = 0
+    needs = "reserves"
 
 
 @dataclass(frozen=True)
@@ -104,6 +126,7 @@ class Release:
 
     request: str
     position: int = 0
+    needs = "reserves"
 
 
 @dataclass(frozen=True)
@@ -111,6 +134,7 @@ class ReleaseAll:
     """The request has finished, or is aborted, preempted or sent back to wait. It may return."""
 
     request: str
+    needs = "reserves"
 
 
 @dataclass(frozen=True)
@@ -125,6 +149,8 @@ class Rollback:
 class EndStep:
     """Tell the worker what to drop. It does so, and then computes this step's allocations."""
 
+    needs = "reserves"
+
 
 @dataclass(frozen=True)
 class Reset:
@@ -133,7 +159,25 @@ class Reset:
     needs = "resets"
 
 
-Operation = Arrive | Lookup | Admit | Allocate | Release | ReleaseAll | Rollback | EndStep | Reset
+@dataclass(frozen=True)
+class Chunk:
+    """A request's embeddings from `start` to before `end`, counted over all its items in order."""
+
+    request: str
+    start: int
+    end: int
+
+
+@dataclass(frozen=True)
+class Embed:
+    """Give the decoder the embeddings of one batch, encoding the items that are not cached."""
+
+    chunks: tuple[Chunk, ...]
+    needs = "fills_on_demand"
+
+
+Reservation = Lookup | Admit | Allocate | Release | ReleaseAll | Rollback | EndStep
+Operation = Arrive | Reservation | Embed | Reset
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -175,3 +219,24 @@ class Freed(Space):
     """What to drop. A key that the worker lacks is ignored."""
     outputs: frozenset[str] | None = field(default=None, compare=False, metadata={"optional": True})
     """Of a subject with a real worker: the keys whose tensors it has, intact, after the step."""
+
+
+@dataclass(frozen=True)
+class Row:
+    """One embedding: the key and size of the item that it was made from, and its place in it."""
+
+    key: str
+    size: int
+    index: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Embedded(Space):
+    """The answer to `embed`."""
+
+    rows: tuple[Row, ...]
+    """What the decoder is given, chunk after chunk."""
+    encoded: frozenset[str]
+    """The keys of the items that the encoder ran on."""
+    cached: Mapping[str, int]
+    """The size of each entry that the cache has now."""

@@ -27,7 +27,7 @@ WORKER_HAS_ENTRIES = Law(
     "safety",
     "After a step, the worker has the output of every entry.",
     premise="a step ends while there is an entry",
-    needs="reuses",
+    needs="reuses_and_reserves",
     harm="crash",
 )
 WORKER_DROPS_THE_REST = Law(
@@ -35,6 +35,7 @@ WORKER_DROPS_THE_REST = Law(
     "safety",
     "After a step, the worker has no output that is neither cached nor held.",
     premise="a step ends while the worker has such an output",
+    needs="reserves",
     harm="leak",
 )
 FREED_IS_ABSENT = Law(
@@ -42,7 +43,7 @@ FREED_IS_ABSENT = Law(
     "advisory",
     "The worker is not told to drop a key that was evicted and allocated again in the same step.",
     premise="a step allocates a key that the worker has",
-    needs="reuses",
+    needs="reuses_and_reserves",
     harm="waste",
 )
 

@@ -38,6 +38,9 @@ def _malformed(item: Item) -> str | None:
         return "mode P, and no other, has a palette of up to 256 colours"
     if item.transparent is not None and item.transparent >= len(item.palette) // 3:
         return "the transparent index is not in the palette"
+    borders = (0, *item.cuts, item.shape[0])
+    if item.cuts and (item.mode or list(borders) != sorted(set(borders))):
+        return "cuts lie in order inside the first axis of an array"
     stray_rate = item.sample_rate is not None and item.modality != "audio"
     if stray_rate or (item.frames and item.modality != "video"):
         return "only audio has a sample rate, and only video has frames"
@@ -60,6 +63,8 @@ def _not_taken(item: Item, traits: Traits) -> str | None:
     for part in OPTIONAL:
         if part not in traits.takes and getattr(item, part) != getattr(PLAIN, part):
             return f"the engine does not take `{part}`"
+    if item.cuts and not traits.pieces:
+        return "the engine does not take a list of arrays"
     if item.modality not in traits.modalities or item.dtype not in traits.dtypes:
         return f"the engine does not take {item.modality} of {item.dtype}"
     return None if traits.takes_content or item.id else "the engine takes only ids"

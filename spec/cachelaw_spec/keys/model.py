@@ -33,7 +33,7 @@ class State(NamedTuple):
 def differences(one: Item, other: Item, transparency: bool) -> frozenset[str]:
     """The parts in which two items differ that could change a result. If there is none, they may
     share a key. `transparency` is whether the engine heeds it."""
-    found = _unequal(one, other, "dtype", "shape")
+    found = _unequal(one, other, "dtype", "shape", "cuts")
     if content_bytes(one) != content_bytes(other):
         found.add("data")
     if pictures.mode_of(one) and pictures.mode_of(other):

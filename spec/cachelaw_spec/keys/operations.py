@@ -1,7 +1,7 @@
 """Media items as plain data, and the one thing that a caller does with them."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, get_args
 
 from cachelaw_spec.contract import trait
@@ -37,6 +37,7 @@ class Traits:
     dtypes: tuple[Dtype, ...] = trait(
         tuple(name for name in WIDTHS if name != "bfloat16"), "The types of an array's elements."
     )
+    pieces: bool = trait(False, "Content can be a list of arrays.", added=True)
 
     def __post_init__(self) -> None:
         if not (self.modalities and self.dtypes and {"content", "id"} & set(self.takes)):
@@ -84,6 +85,8 @@ class Item:
     model: str = "m"
     id: str | None = None
     """A name that the caller gives to the content, to spare the engine from reading it."""
+    cuts: tuple[int, ...] = field(default=(), metadata={"added": True})
+    """Makes it a list of arrays, such as several images: the first axis is cut at these places."""
 
 
 def content_bytes(item: Item) -> bytes:

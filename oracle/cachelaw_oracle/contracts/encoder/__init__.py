@@ -6,6 +6,7 @@ from typing import Any
 
 from hypothesis.strategies import DrawFn, composite
 
+from cachelaw_oracle.contracts.encoder.batches import batch
 from cachelaw_oracle.core.history import Step
 from cachelaw_oracle.search.generator import Generator, Operations, Plan, one_in, pick
 from cachelaw_spec.encoder import (
@@ -52,6 +53,10 @@ def moves(draw: DrawFn, plan: Plan, state: State, _steps: Sequence[Step]) -> Ope
     if len(ledger.requests) < 2 or (len(ledger.requests) < MAX_REQUESTS and one_in(draw, 4)):
         arrive = Arrive(f"r{len(ledger.requests)}", _items(draw, plan, ledger))
         return arrive, *_schedule(draw, plan, ledger, arrive.request, arrive.items)
+    if state.traits.fills_on_demand:
+        resets = "reset" in plan.features and one_in(draw, 6)
+        first = batch(draw, ledger)
+        return first, *(Reset(),) * resets, first if one_in(draw, 3) else batch(draw, ledger)
     if (contested := _contested(state)) and one_in(draw, 3):
         request, position = pick(draw, contested)
         return _schedule(draw, plan, ledger, request, ledger.requests[request], position)

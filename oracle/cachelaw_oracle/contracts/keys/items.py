@@ -33,6 +33,8 @@ def fresh(draw: DrawFn, plan: Plan, traits: Traits) -> Item:
     if modality == "image" and has("mode"):
         mode = "P" if has("transparent") and one_in(draw, 3) else pick(draw, MODES)
         item = Item((height, width, *CHANNELS[mode]), mode=mode, palette=_palette(draw, mode))
+    if traits.pieces and not item.mode and one_in(draw, 2):
+        item = _cut(draw, replace(item, shape=(item.shape[0] + 2, *item.shape[1:])))
     size = len(content_bytes(item))
     count = min(size, 6)
     return replace(
@@ -79,6 +81,11 @@ def _palette(draw: DrawFn, mode: str) -> tuple[int, ...]:
     return pick(draw, PALETTES) if mode == "P" else ()
 
 
+def _cut(draw: DrawFn, item: Item) -> Item:
+    places = {pick(draw, range(1, item.shape[0])) for _ in range(pick(draw, (1, 1, 2)))}
+    return replace(item, cuts=tuple(sorted(places)))
+
+
 def _other_data(draw: DrawFn, item: Item) -> Item:
     at = pick(draw, range(len(item.data)))
     changed = (*item.data[:at], item.data[at] ^ pick(draw, (1, 255)), *item.data[at + 1 :])
@@ -86,6 +93,8 @@ def _other_data(draw: DrawFn, item: Item) -> Item:
 
 
 def _other_content(draw: DrawFn, traits: Traits, item: Item) -> Item:
+    if item.cuts and one_in(draw, 2):
+        return _cut(draw, item)
     room = len(content_bytes(item)) - len(item.data)
     deep = ("data", "move") * 3 * (room > 1000)
     change = pick(draw, ("data", "move", "reshape", "retype", "transpose", "modality", *deep))
