@@ -6,7 +6,7 @@ in most rounds one call is paused partway while the others run, and is then resu
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 import hypothesis
 from hypothesis.internal.conjecture.providers import AVAILABLE_PROVIDERS
@@ -45,7 +45,8 @@ class RaceMachine(RuleBasedStateMachine):
         # A run starts with the simplest of all choices, in which nothing would race.
         hypothesis.assume(source.draw(integers(0, 2**32)))
         self._plan = source.draw(self._race.plans(self._traits))
-        self.free_rounds, self.kills = pick(source.draw, (0, 1)), pick(source.draw, (1, 1, 2, 2))
+        draw = cast(DrawFn, source.draw)
+        self.free_rounds, self.kills = pick(draw, (0, 1)), pick(draw, (1, 1, 2, 2))
         self._crowd.open(self._plan.config)
 
     def is_under_way(self) -> bool:
@@ -65,24 +66,25 @@ class RaceMachine(RuleBasedStateMachine):
     def round(self, source: DataObject) -> None:
         """All processes start at once, and timing decides."""
         self.free_rounds -= 1
-        self._play(source.draw, None)
+        self._play(source, None)
 
     @precondition(lambda self: not self.tick_is_due)
     @rule(source=data(), at=floats(0, 1, exclude_max=True))
     def pause(self, source: DataObject, at: float) -> None:
         """One call waits partway until the others have gone as far as they can."""
-        self._play(source.draw, at)
+        self._play(source, at)
 
     @precondition(lambda self: self.kills and self.is_under_way())
     @rule(source=data(), at=floats(0, 1, exclude_max=True))
     def kill(self, source: DataObject, at: float) -> None:
         """Likewise, but its process is then killed."""
         self.kills -= 1
-        self._play(source.draw, at, kill=True)
+        self._play(source, at, kill=True)
 
-    def _play(self, draw: DrawFn, pause_at: float | None, *, kill: bool = False) -> None:
+    def _play(self, source: DataObject, pause_at: float | None, *, kill: bool = False) -> None:
         if not self._rounds_left:
             return
+        draw = cast(DrawFn, source.draw)
         crowd, round_ = self._crowd, draw(self._race.rounds(self._plan, self._crowd.steps))
         if pause_at is not None:
             round_ = self._with_pause(draw, round_, pause_at, kill)
