@@ -22,6 +22,7 @@ from cachelaw_spec.shared import (
     Reset,
     Tick,
     Touch,
+    extents,
     freshness,
     leased,
 )
@@ -40,8 +41,10 @@ STATES = {
     "everyone-slow-receiver": 135_940,
     "pr-30373-faults": 1_365,
     "pr-30373-guarantee": 3_209,
+    "arena": 1_269,
+    "arena-two-receivers": 16_347,
 }
-QUICK = ("rival-values", "slow-receiver", "pr-30373-faults")
+QUICK = ("arena", "rival-values", "slow-receiver", "pr-30373-faults")
 
 
 @functools.cache
@@ -127,3 +130,39 @@ def test_the_real_store_takes_a_path_of_every_kind():
 def test_the_paths_catch_a_store_that_departs_from_the_spec(cache, law):
     retraced = retrace(explored("slow-receiver"), [subject_of(adapter_for(cache, "leased"))])
     assert f"shared.{law}" in {name for name, _ in retraced.findings}
+
+
+def seen_free(model, slack=0):
+    oldest = min(model.readers.values(), default=model.writes)
+    return {page for page, write in model.free.items() if write <= oldest + slack}
+
+
+def reserved(model):
+    return {page for each in model.state.reservations.values() for page in each.pages}
+
+
+def viewed(model):
+    return set().union(*model.state.views.values())
+
+
+@pytest.mark.parametrize(
+    ("reusable", "cause"),
+    [
+        (lambda m: seen_free(m, slack=1) - m.pinned, "reached by a snapshot"),
+        (lambda m: seen_free(m) - reserved(m), "reached by a view"),
+        (lambda m: seen_free(m) - viewed(m), "reached by a reservation"),
+        (lambda m: set(range(3)) - m.pinned, "reached by the index"),
+        (lambda m: seen_free(m, slack=-1) - m.pinned, "refused with room"),
+    ],
+)
+def test_a_wrong_arena_is_caught(monkeypatch, reusable, cause):
+    monkeypatch.setattr(extents, "reusable", lambda model: sorted(reusable(model)))
+    result = explore(CONTRACT, replace(SCOPES["arena"], max_steps=8, recoverable={}))
+    assert cause in {each for _, each in result.findings}
+
+
+def test_an_arena_that_needs_adjacent_pages_is_caught(monkeypatch):
+    choose = extents.choose
+    monkeypatch.setattr(extents, "choose", lambda *a: () if choose(*a) == (0, 2) else choose(*a))
+    result = explore(CONTRACT, replace(SCOPES["arena"], max_steps=6, recoverable={}))
+    assert list(result.findings) == [("arena.free-space-is-usable", "refused with room")]

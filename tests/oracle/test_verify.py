@@ -127,7 +127,7 @@ def test_a_way_out_that_is_too_drastic_does_not_count():
 
 @pytest.mark.parametrize("contract", contracts())
 def test_no_law_is_idle_in_every_scope_that_has_it(contract):
-    scopes = [scope for scope in scopes_for(contracts()[contract]) if not scope.deep]
+    scopes = [s for s in scopes_for(contracts()[contract]) if not (s.deep or s.contract)]
     for law in {law for scope in scopes for law in scope.idle}:
         able = [s for s in scopes if law.needs is None or getattr(s.traits, law.needs)]
         assert not able or any(law not in scope.idle for scope in able), law.name

@@ -74,7 +74,7 @@ def explore(
     watch: Callable[[Exploration], None] = lambda _exploration: None,
 ) -> Exploration:
     """Visit every state of a scope. `watch` is called now and then."""
-    search = _Search(contract, scope)
+    search = _Search(scope.contract or contract, scope)
     for number, node in enumerate(search.nodes):  # The list grows as states are found.
         if len(search.nodes) > max_states:
             return search.result

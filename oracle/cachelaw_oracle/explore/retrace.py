@@ -24,6 +24,8 @@ def retrace(exploration: Exploration, subjects: Sequence[Subject]) -> Retracing:
     The contract's first probe follows, for a step may change what its own answer does not show.
     """
     contract, result = exploration.contract, Retracing()
+    if exploration.scope.contract:  # No subject takes the steps inside an operation.
+        return result
     profile, probes = contract.profiles[exploration.scope.profile], generator_for(contract).probes
     claimants = [s for s in subjects if s.contract is contract and s.profile is profile]
     for path in exploration.paths:

@@ -55,6 +55,8 @@ class Scope:
     the first is explored, so they must have the same futures but for names."""
     deep: bool = False
     """Explored only at deep effort."""
+    contract: Contract | None = None
+    """What to explore in place of the listing contract: the steps inside its operations."""
 
     def __post_init__(self) -> None:
         if self.recoverable and self.max_steps is not None:

@@ -2,7 +2,8 @@
 
 Read `model` first: what leases and the minimum age promise. Each further feature is a file with its
 laws: `commits`, `reads`, `resets`, `admission`, `eviction` and `processes`. `judge` runs their
-checks, and `leased`, our profile, is one cache that passes them, in one page.
+checks, and `leased`, our profile, is one cache that passes them, in one page. `arena` looks inside
+a commit, at the pages of large payloads.
 """
 
 from cachelaw_spec.contract import Contract

@@ -147,7 +147,11 @@ def _explore(contract: Contract, scope: Scope, max_states: int) -> Exploration:
 
 
 def _retrace(explorations: list[Exploration]) -> list[_Checked]:
-    names = list(dict.fromkeys(each.contract.name for each in explorations))
+    names = list(
+        dict.fromkeys(each.contract.name for each in explorations if not each.scope.contract)
+    )
+    if not names:
+        return [_Checked(each, Retracing()) for each in explorations]
     with Console(stderr=True).status("replaying paths"), connect("reference", names) as loaded:
         subjects = [each.subject for each in loaded]
         return [_Checked(each, retrace(each, subjects)) for each in explorations]

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from cachelaw_oracle.contracts.shared import arena
 from cachelaw_oracle.contracts.shared.world import World
 from cachelaw_oracle.core.history import Step
 from cachelaw_oracle.explore.scope import Monitor, Scope
@@ -175,4 +176,4 @@ _PROPOSED = (
         monitor=Monitor(freshness.FRESH_KEY_RESOLVES, freshness.Memory(2), freshness.judge),
     ),
 )
-SCOPES = (*_OURS, *_PROPOSED)
+SCOPES = (*_OURS, *_PROPOSED, *arena.SCOPES)
