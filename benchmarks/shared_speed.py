@@ -1,6 +1,6 @@
-"""Put and get of one bfloat16 tensor, beside one memory copy and vLLM's shared-memory ring.
+"""Put, get and view of one bfloat16 tensor, beside one memory copy and vLLM's shared-memory ring.
 
-The three take turns in one process, each cycling through the same amount of memory in /dev/shm.
+They take turns in one process, each cycling through the same amount of memory in /dev/shm.
 The ring is left out where vLLM is not installed.
 """
 
@@ -20,6 +20,19 @@ from cachelaw_impl.shared import Reference, Settings, SharedCache
 
 MIB = 2**20
 SIZES = {"64 KiB": MIB // 16, "1 MiB": MIB, "8 MiB": 8 * MIB, "32 MiB": 32 * MIB}
+ROWS = {
+    "Copy in": (("copy", "put"), None),
+    "Put": (("ours", "put"), "put"),
+    "The ring's put": (("ring", "put"), "put"),
+    "Write lock held, in all": (("ours", "lock"), None),
+    "Put to unused pages": (("ours", "first"), "put"),
+    "Copy out": (("copy", "get"), None),
+    "Get `into`": (("ours", "get"), "get"),
+    "Get": (("ours", "allocate"), "get"),
+    "The ring's get": (("ring", "get"), "get"),
+    "View": (("ours", "view"), "get"),
+    "View, read every page, drop": (("ours", "used view"), "get"),
+}
 
 
 class Copy:
@@ -48,9 +61,10 @@ class Copy:
 
 
 class Ours:
-    def __init__(self, room, chunk_bytes):
-        settings = Settings(capacity_bytes=2 * room, min_age_seconds=0, chunk_bytes=chunk_bytes)
+    def __init__(self, room):
+        settings = Settings(capacity_bytes=2 * room, min_age_seconds=0)
         self.cache = SharedCache.temporary(settings, evictor=False)
+        self.store = self.cache._user().store
 
     def put(self, key, tensor):
         with self.cache.begin() as transaction:
@@ -66,23 +80,27 @@ class Ours:
         """What the evictor process would do between two puts."""
         while self.cache.evict():
             pass
+        self.store.held_ns = 0
 
-    def held_seconds(self):
-        return self.cache._user().store.held_seconds
+    def allocate(self, key, buffer):
+        with self.cache.begin() as transaction:
+            return transaction.get(self.reference)
+
+    def view(self, key, buffer):
+        with self.cache.begin() as transaction:
+            return transaction.view(self.reference)
 
     def close(self):
         self.cache.close()
-
-
-class OursWithoutBuffer(Ours):
-    def get(self, key, buffer):
-        return super().get(key, None)
 
 
 class Ring:
     """Its get cannot fill a buffer, and returns a new tensor."""
 
     def __init__(self, room):
+        import cachelaw.engines.vllm  # noqa: F401 - it picks vLLM's platform, before vLLM can
+
+        # isort: split
         from vllm.distributed.device_communicators import shm_object_storage as shm
 
         ring = shm.SingleWriterShmRingBuffer(room, create=True)
@@ -107,61 +125,60 @@ class Ring:
         self.writer.close()
 
 
-def measure(length, chunk_bytes, repeats):
+def measure(length, repeats):
     """Median milliseconds, after enough turns to have touched every page."""
     room = max(32 * MIB, min(256 * MIB, 64 * length))
     warm_up = 2 * room // length
     source = torch.rand(length // 2048, 1024).bfloat16()
     tensor, buffer = source.clone(), torch.zeros_like(source)
-    subjects = {"copy": Copy(room), "ours": Ours(room, chunk_bytes)}
-    if find_spec("vllm"):
-        import cachelaw.engines.vllm  # noqa: F401 - it picks vLLM's platform, before vLLM can
-
-        subjects["ours, no buffer"] = OursWithoutBuffer(room, chunk_bytes)
-        subjects["ring"] = Ring(room)
+    kinds = {"copy": Copy, "ours": Ours} | ({"ring": Ring} if find_spec("vllm") else {})
     times = defaultdict(list)
     with ExitStack() as stack:
-        for subject in subjects.values():
-            stack.enter_context(closing(subject))
-        for turn in range(warm_up + repeats):
+        subjects = {name: stack.enter_context(closing(kind(room))) for name, kind in kinds.items()}
+        for turn in range(warm_up + 3 * repeats):
             for name, subject in subjects.items():
+                read = ("get", "allocate", "view")[turn % 3] if name == "ours" else "get"
                 subject.prepare(tensor, buffer)
                 tensor.copy_(source)  # A sender has just computed it.
                 tensor[0, 0] = mark = turn % 256
                 start = time.perf_counter()
                 subject.put(str(turn), tensor)
                 middle = time.perf_counter()
-                result = subject.get(str(turn), buffer)
-                times[name, "get"].append(time.perf_counter() - middle)
-                times[name, "put"].append(middle - start)
+                result = getattr(subject, read)(str(turn), buffer)
+                end = time.perf_counter()
                 assert (result[0, 0], result[-1, -1]) == (mark, source[-1, -1])
+                using = time.perf_counter()
+                if read == "view":
+                    result[::2, 0].clone()  # A byte of every page.
                 del result  # Or freeing it would count against the next subject.
-            times["ours", "lock"].append(subjects["ours"].held_seconds())
-    ms = {what: 1000 * statistics.median(values[warm_up:]) for what, values in times.items()}
-    return ms | {("ours", "first"): 1000 * statistics.median(times["ours", "put"][: warm_up // 2])}
+                if turn >= warm_up:
+                    times[name, "used " + read].append(end - middle + time.perf_counter() - using)
+                    times[name, read].append(end - middle)
+                    times[name, "put"].append(middle - start)
+                elif turn < warm_up // 2:
+                    times[name, "first"].append(middle - start)
+            if turn >= warm_up:
+                times["ours", "lock"].append(subjects["ours"].store.held_ns / 1e9)
+    return {what: 1000 * statistics.median(values) for what, values in times.items()}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--chunk-bytes", type=int, nargs="+", default=[Settings().chunk_bytes])
     parser.add_argument("--sizes", nargs="+", choices=SIZES, default=list(SIZES))
-    parser.add_argument("--repeats", type=int, default=100)
+    parser.add_argument("--repeats", type=int, default=100, help="of each kind of read")
     arguments = parser.parse_args()
     torch.set_num_threads(1)
-    for chunk_bytes in arguments.chunk_bytes:
-        print(f"chunks of {chunk_bytes:,} bytes: median ms, and the ratio to one copy")
-        for label in arguments.sizes:
-            ms = measure(SIZES[label], chunk_bytes, arguments.repeats)
-            for call in ("put", "get"):
-                cells = [
-                    f"{name} {ms[name, call]:7.3f} ({ms[name, call] / ms['copy', call]:5.2f})"
-                    for name in ("copy", "ours", "ring", "ours, no buffer")
-                    if (name, call) in ms and (name, call) != ("ours, no buffer", "put")
-                ]
-                if call == "put":
-                    cells.append(f"write lock {ms['ours', 'lock']:.3f}")
-                    cells.append(f"on untouched pages {ms['ours', 'first']:.3f}")
-                print(f"{label:>7} {call}", *cells, sep="   ")
+    results = {label: measure(SIZES[label], arguments.repeats) for label in arguments.sizes}
+    print("| Median ms, and the ratio to one copy |", " | ".join(results), "|")
+    print("| --- " * (len(results) + 1) + "|")
+    for title, (what, peer) in ROWS.items():
+        cells = [
+            f"{ms[what]:.3f}" + (f" ({ms[what] / ms['copy', peer]:.2f})" if peer else "")
+            for ms in results.values()
+            if what in ms
+        ]
+        if cells:
+            print(f"| {title} |", " | ".join(cells), "|")
 
 
 if __name__ == "__main__":

@@ -5,6 +5,8 @@ import time
 from random import Random
 
 from cachelaw_impl.shared import Inline, Reference, Settings, SharedCache
+from cachelaw_impl.shared.directory import Header, write_header
+from cachelaw_impl.shared.layout import PAYLOAD_LAYOUTS
 
 KIB, MIB = 2**10, 2**20
 
@@ -26,6 +28,19 @@ def small(**settings):
 
 def open_cache(path, clock=time.monotonic_ns, **settings):
     return SharedCache(path, small(**settings), evictor=False, clock=clock)
+
+
+def data_bytes(cache):
+    return (cache.directory / "data.mdb").stat().st_size
+
+
+def in_format_1(path, **settings):
+    """Make an empty directory one whose cache has no arena."""
+    header = Header(
+        format=1, layout=PAYLOAD_LAYOUTS[1], temporary=False, settings=small(**settings)
+    )
+    path.chmod(0o700)
+    write_header(path, header)
 
 
 def put(cache, key, payload=b"x", metadata=None, lease=None):

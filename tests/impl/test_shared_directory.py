@@ -1,6 +1,7 @@
 """A cache's files: creating, reopening, refusing and discarding them, and `cachelaw cache`."""
 
 import json
+import mmap
 import os
 import shutil
 from contextlib import closing
@@ -46,7 +47,8 @@ def test_the_files_are_private_and_have_all_their_blocks(path):
     for file in path.iterdir():
         assert file.stat().st_mode & 0o777 == 0o600
         assert file.stat().st_blocks * 512 >= file.stat().st_size
-    assert (path / "data.mdb").stat().st_size == small().file_bytes
+    lengths = [(path / name).stat().st_size for name in ("data.mdb", "cachelaw.arena")]
+    assert sum(lengths) == small().file_bytes + mmap.PAGESIZE
 
 
 def test_a_cleanly_closed_cache_reopens_whole_after_a_reboot(tmp_path, monkeypatch):
@@ -82,9 +84,9 @@ def overwrite(path, start, data):
         file.write(data)
 
 
-def another_caches_data(path):
+def another_caches_data(path, name="data.mdb"):
     open_cache(path.with_name("other")).close()
-    shutil.copy(path.with_name("other") / "data.mdb", path)
+    shutil.copy(path.with_name("other") / name, path)
 
 
 @pytest.mark.parametrize(
@@ -92,7 +94,9 @@ def another_caches_data(path):
     [
         (lambda path: os.truncate(path / "data.mdb", 8192), "wrong length"),
         (lambda path: (path / "data.mdb").unlink(), "missing"),
-        (lambda path: (path / "data.mdb").write_bytes(b"?" * small().file_bytes), "overwritten"),
+        (lambda path: overwrite(path, 0, b"?" * (path / "data.mdb").stat().st_size), "overwritten"),
+        (lambda path: (path / "cachelaw.arena").unlink(), "cachelaw.arena is missing"),
+        (lambda path: another_caches_data(path, "cachelaw.arena"), "cachelaw.arena was"),
         (lambda path: overwrite(path, 0, b"?" * 8192), "cannot read"),
         (another_caches_data, "another cache"),
         (lambda path: (path / "cachelaw.control").write_bytes(b""), "wrong length"),
@@ -168,7 +172,7 @@ def test_other_settings_are_refused_by_name(path):
         assert keys(cache) == ["a"]
 
 
-@pytest.mark.parametrize("change", [{"format": 2}, {"layout": "arena"}, {"page_bytes": 512}])
+@pytest.mark.parametrize("change", [{"format": 3}, {"layout": "arena"}, {"page_bytes": 512}])
 def test_another_format_is_refused_and_left_alone(path, change):
     header = path / "cachelaw.json"
     header.write_text(json.dumps(json.loads(header.read_text()) | change))
@@ -294,7 +298,7 @@ def test_after_a_blanked_page_gets_raise_a_typed_error_and_puts_go_inline(tmp_pa
     address, data = layout.address_of(0, b"150"), (path / "data.mdb").read_bytes()
     with open_cache(path) as cache:
         for start in range(0, len(data), PAGE_BYTES):
-            if address + b"\x98" in data[start : start + PAGE_BYTES]:  # The key, then its record.
+            if address + b"\x99" in data[start : start + PAGE_BYTES]:  # The key, then its record.
                 overwrite(path, start, bytes(PAGE_BYTES))
         if first_call == "put":
             assert put(cache, "150") == Inline("150", b"x")

@@ -30,7 +30,18 @@ from cachelaw_impl.shared import (
 from cachelaw_impl.shared.settings import PAGE_BYTES
 from cachelaw_oracle.concurrency.faults import Victim
 from cachelaw_oracle.concurrency.payloads import Payloads
-from caches.shared_helpers import KIB, MIB, Clock, eventually, get, keys, open_cache, put, small
+from caches.shared_helpers import (
+    KIB,
+    MIB,
+    Clock,
+    data_bytes,
+    eventually,
+    get,
+    keys,
+    open_cache,
+    put,
+    small,
+)
 from support import cachelaw
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
@@ -161,12 +172,13 @@ def cut_to(length, data):
 
 
 def cut_and_grow(data):
+    length = data.stat().st_size
     os.truncate(data, 3 * PAGE_BYTES)
-    os.truncate(data, small().file_bytes)
+    os.truncate(data, length)
 
 
 def overwrite_with_noise(data):
-    data.write_bytes(os.urandom(small().file_bytes))
+    data.write_bytes(os.urandom(data.stat().st_size))
 
 
 def overwrite_with_another_cache(data):
@@ -211,7 +223,7 @@ def test_the_evictor_outlives_a_truncated_data_file(tmp_path, caplog):
         eventually(lambda: cache.statistics().evictor_running)
         evictor = cache._candidate._evictor
         # Its last byte only, since the evictor may be in the middle of a call.
-        os.truncate(tmp_path / "data.mdb", small().file_bytes - 1)
+        os.truncate(tmp_path / "data.mdb", data_bytes(cache) - 1)
         eventually(cache._user().store.is_condemned)
     assert (evictor.returncode, caplog.text) == (0, "")
 
@@ -225,7 +237,7 @@ def test_lmdb_never_uses_the_page_that_marks_the_data_file(tmp_path):
             last_pages = (tmp_path / "data.mdb").read_bytes()[-4 * PAGE_BYTES :]
             tree.abort()
         assert b"?" * 4080 in last_pages
-        assert opened.file.is_ours()
+        opened.file.require_ours()
 
 
 def test_a_newcomer_does_not_make_a_second_write_lock(tmp_path):

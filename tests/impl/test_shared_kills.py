@@ -16,6 +16,7 @@ import pytest
 from cachelaw_impl.shared import (
     Reference,
     Transaction,
+    arena,
     control,
     directory,
     evictor,
@@ -212,14 +213,17 @@ def test_a_short_soak(soak_program, tmp_path):
 
 
 def swap_two_chunks(monkeypatch):
-    original = writer.Writer._store
+    original = writer.cut
 
-    def swapping(self, entry, chunk_bytes):
-        if not callable(entry.chunks) and len(entry.chunks) > 3:
-            entry.chunks[:2] = entry.chunks[1::-1]
-        return original(self, entry, chunk_bytes)
+    def swapping(pieces, chunk_bytes):
+        chunks = original(pieces, chunk_bytes)
+        return [*chunks[1::-1], *chunks[2:]] if len(chunks) > 2 else chunks
 
-    monkeypatch.setattr(writer.Writer, "_store", swapping)
+    monkeypatch.setattr(writer, "cut", swapping)
+
+
+def ignore_pins(monkeypatch):
+    monkeypatch.setattr(arena.Arena, "pin_within", lambda *_: None)
 
 
 def hide_old_items(monkeypatch):

@@ -20,7 +20,18 @@ from cachelaw_impl.shared import (
     writer,
 )
 from cachelaw_impl.shared.control import MAX_LEASES
-from caches.shared_helpers import KIB, MIB, Clock, get, keys, open_cache, put, small
+from caches.shared_helpers import (
+    KIB,
+    MIB,
+    Clock,
+    data_bytes,
+    get,
+    in_format_1,
+    keys,
+    open_cache,
+    put,
+    small,
+)
 
 
 @pytest.fixture
@@ -187,8 +198,7 @@ def test_commits_stop_short_of_the_reserve(cache):
     put(cache, "hot")
     with cache.begin():
         touch_until_inline(cache, "hot")
-    figures = cache.statistics()
-    assert 0.9 * MIB < figures.file_bytes - figures.used_file_bytes < 1.1 * MIB
+    assert 0.9 * MIB < data_bytes(cache) - cache.statistics().used_file_bytes < 1.1 * MIB
 
 
 def test_large_puts_behind_a_stuck_snapshot_go_inline_and_recover(cache):
@@ -213,7 +223,10 @@ def test_a_commit_larger_than_the_free_pages_keeps_what_it_can(tmp_path):
         assert cache.verify() == []
 
 
-def test_large_items_are_admitted_where_only_scattered_pages_are_free(tmp_path):
+@pytest.mark.parametrize("has_arena", [False, True])
+def test_large_items_are_admitted_where_only_scattered_pages_are_free(tmp_path, has_arena):
+    if not has_arena:
+        in_format_1(tmp_path, capacity_bytes=8 * MIB, spare_bytes=MIB)
     with open_cache(tmp_path, capacity_bytes=8 * MIB, spare_bytes=MIB) as cache:
         for number in range(2048):
             put(cache, str(number), bytes(3000), lease="hold" if number % 2 else None)
@@ -231,15 +244,19 @@ def test_tiny_items_fill_the_capacity_before_the_file(cache):
 
 
 @pytest.mark.parametrize("lease", [None, "request"])
-def test_an_index_that_outgrows_the_spare_room_does_not_jam_the_cache(tmp_path, lease):
+@pytest.mark.parametrize("has_arena", [pytest.param(False, marks=pytest.mark.thorough), True])
+def test_an_index_that_outgrows_the_spare_room_does_not_jam_the_cache(tmp_path, lease, has_arena):
     clock = Clock()
     settings = {"capacity_bytes": 64 * MIB, "spare_bytes": MIB, "min_age_seconds": 1}
+    if not has_arena:
+        in_format_1(tmp_path, **settings)
     with open_cache(tmp_path, clock, **settings) as cache:
-        for turn in range(260):
+        for turn in range(270):
             with cache.begin() as transaction:
-                for number in range(100 if turn < 160 else 1):
+                for number in range(100 if turn < 170 else 1):
                     transaction.offer(f"{turn} {number}", bytes(3000))
                 transaction.commit(lease)
+        assert (cache.statistics().live_bytes == 64 * MIB) == has_arena
         cache.release("request")
         clock.advance(1)
         assert cache.evict() > 0
@@ -367,6 +384,7 @@ def test_damage_is_found_and_never_read_as_data(tmp_path, damage, problem, reada
         ({"max_duty_at": 0.4}, ValueError),
         ({"max_duty": 0}, ValueError),
         ({"checksums": 1}, TypeError),
+        ({"arena_from_bytes": 0}, ValueError),
     ],
     ids=str,
 )

@@ -5,9 +5,10 @@ import pytest
 
 from cachelaw.engines import load_adapters
 from cachelaw_impl.shared import Settings, evictor
+from cachelaw_impl.shared.arena import Arena
 from cachelaw_impl.shared.writer import Writer
 from cachelaw_oracle import History, Step, check_history, search
-from cachelaw_oracle.core.checker import Checker
+from cachelaw_oracle.core.checker import Checker, begin, perform
 from cachelaw_spec.shared import (
     CONTRACT,
     Begin,
@@ -70,6 +71,16 @@ def test_chunks_left_in_the_real_store_are_caught(monkeypatch):
     finding, _ = hunt(watched, "shared.no-orphan-chunks")
     opened[-1].close()
     assert finding
+
+
+def test_a_real_arena_that_ignores_views_is_caught(monkeypatch):
+    monkeypatch.setattr(Arena, "pin_within", lambda *_: None)
+    [adapter] = load_adapters("reference", ["shared"])
+    subject, reads = subject_of(adapter), (Begin("r"), Read("r", "a"), Crash("r"))
+    later = Begin("p"), Offer("p", "b", 1, 2), Commit("p")
+    checker = perform(subject, begin(subject, Config(2)), [*put("a", 2), *reads, Evict(), *later])
+    subject.driver.cache.close()
+    assert list(checker.findings) == [("shared.no-orphan-chunks", "orphans")]
 
 
 def put(key, size=1, request=None):

@@ -1,7 +1,8 @@
 """A transactional cache of tensors that the processes of one host share, on LMDB.
 
 Read `cache` and `transaction` for the interface, `layout` for what is stored, `writer` for the
-decisions, and `store` and `membership` for how processes get along.
+decisions, `arena` and `space` for large payloads, and `store` and `membership` for how processes
+get along.
 """
 
 from cachelaw_impl.shared.cache import SharedCache

@@ -1,7 +1,7 @@
-"""Telling that the data file is still this cache's, without touching its mapping.
+"""Telling that the data file or the arena is still this cache's, without touching its mapping.
 
 To touch a mapped page that has been cut off is a SIGBUS. So the cache's identity is kept in the
-last bytes of the file, on a page that LMDB never uses, and is read by a system call. A file that
+last bytes of the file, on a page that nothing else uses, and is read by a system call. A file that
 was cut short, even if it has grown again, or was overwritten with another, no longer has it.
 """
 
@@ -13,7 +13,7 @@ import lmdb.verify
 
 from cachelaw_impl.shared.errors import DamagedError
 
-DATA_FILE, READERS_FILE = "data.mdb", "lock.mdb"
+DATA_FILE, READERS_FILE, ARENA_FILE = "data.mdb", "lock.mdb", "cachelaw.arena"
 _MARK_BYTES = 8
 
 
@@ -35,27 +35,24 @@ def fingerprint(directory: Path, boot: int) -> int:
 
 
 class DataFile:
-    def __init__(self, directory: Path, length: int, identity: int, *, create: bool) -> None:
-        path = directory / DATA_FILE
+    def __init__(self, path: Path, length: int, identity: int, *, create: bool) -> None:
         if not create and (not path.is_file() or path.stat().st_size != length):
-            raise DamagedError(f"{DATA_FILE} is missing or has the wrong length")
+            raise DamagedError(f"{path.name} is missing or has the wrong length")
+        self._name = path.name
         self._mark, self._mark_at = identity.to_bytes(_MARK_BYTES), length - _MARK_BYTES
-        self._descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+        self.descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
 
     def mark(self) -> None:
-        os.pwrite(self._descriptor, self._mark, self._mark_at)
+        os.pwrite(self.descriptor, self._mark, self._mark_at)
 
     def backdate(self) -> None:
         """File times are coarse. After this, even a write in the same instant changes them."""
-        status = os.fstat(self._descriptor)
-        os.utime(self._descriptor, ns=(status.st_atime_ns, status.st_mtime_ns - 2 * 10**9))
-
-    def is_ours(self) -> bool:
-        return os.pread(self._descriptor, _MARK_BYTES, self._mark_at) == self._mark
+        status = os.fstat(self.descriptor)
+        os.utime(self.descriptor, ns=(status.st_atime_ns, status.st_mtime_ns - 2 * 10**9))
 
     def require_ours(self) -> None:
-        if not self.is_ours():
-            raise DamagedError(f"{DATA_FILE} was truncated or overwritten, or is another cache's")
+        if os.pread(self.descriptor, _MARK_BYTES, self._mark_at) != self._mark:
+            raise DamagedError(f"{self._name} was truncated or overwritten, or is another cache's")
 
     def close(self) -> None:
-        os.close(self._descriptor)
+        os.close(self.descriptor)

@@ -9,13 +9,15 @@ from typing import Any
 
 import msgspec
 
-from cachelaw_impl.shared.datafile import DATA_FILE, READERS_FILE
+from cachelaw_impl.shared.datafile import ARENA_FILE, DATA_FILE, READERS_FILE
 from cachelaw_impl.shared.errors import MismatchError, OpenError
-from cachelaw_impl.shared.layout import FORMAT, PAYLOAD_LAYOUT
+from cachelaw_impl.shared.layout import FORMAT, PAYLOAD_LAYOUTS
 from cachelaw_impl.shared.locks import OPEN_CLOSE, USERS, Locks
 from cachelaw_impl.shared.settings import PAGE_BYTES, Settings
 
 HEADER_FILE, LOCKS_FILE, CONTROL_FILE = "cachelaw.json", "cachelaw.locks", "cachelaw.control"
+CLAIMS_FILE = "claims"
+"""Where senders may agree on which of them computes a new item. The cache only removes it."""
 TEMPORARY_PREFIX = "cachelaw-shared-"
 _DRAFT_FILE = "cachelaw.json.new"
 _MAX_HEADER_BYTES = 16384
@@ -23,10 +25,14 @@ _MAX_HEADER_BYTES = 16384
 
 class Header(msgspec.Struct, kw_only=True):
     format: int = FORMAT
-    layout: str = PAYLOAD_LAYOUT
+    layout: str = PAYLOAD_LAYOUTS[FORMAT]
     page_bytes: int = PAGE_BYTES
     temporary: bool
     settings: Settings
+
+    @property
+    def has_arena(self) -> bool:
+        return self.format > 1
 
 
 def prepare(path: Path, *, create: bool) -> None:
@@ -60,7 +66,8 @@ def read_header(path: Path) -> Header:
         text = stream.read(_MAX_HEADER_BYTES)
     try:
         found = msgspec.json.decode(text, type=dict[str, Any])
-        ours = {"format": FORMAT, "layout": PAYLOAD_LAYOUT, "page_bytes": PAGE_BYTES}
+        known = next((each for each in PAYLOAD_LAYOUTS if each == found.get("format")), FORMAT)
+        ours = {"format": known, "layout": PAYLOAD_LAYOUTS[known], "page_bytes": PAGE_BYTES}
         for name, value in ours.items():
             if found.get(name) != value:
                 theirs = f"{name} {found.get(name)!r:.40}"
@@ -94,14 +101,14 @@ def check_settings(path: Path, recorded: Settings, wanted: Settings) -> None:
 
 
 def remove_contents(path: Path) -> None:
-    for name in (CONTROL_FILE, DATA_FILE, READERS_FILE):
+    for name in (CONTROL_FILE, DATA_FILE, READERS_FILE, ARENA_FILE):
         (path / name).unlink(missing_ok=True)
 
 
 def remove(path: Path) -> None:
     """Remove the cache's own files, and the directory unless someone has put others there."""
     remove_contents(path)
-    for name in (_DRAFT_FILE, HEADER_FILE, LOCKS_FILE):
+    for name in (CLAIMS_FILE, _DRAFT_FILE, HEADER_FILE, LOCKS_FILE):
         (path / name).unlink(missing_ok=True)
     with suppress(OSError):
         path.rmdir()

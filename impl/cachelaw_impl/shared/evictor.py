@@ -77,8 +77,9 @@ def _serve(member: Member) -> None:
         elif due_in > 0:
             wait = min(due_in, _LOOK_SECONDS)
         else:
+            before_ns = store.held_ns
             deleted = run_round(member, sweeps=False, evicts=True) > 0
-            evicted_at, held, wait = time.monotonic(), store.held_seconds, 0
+            evicted_at, held, wait = time.monotonic(), (store.held_ns - before_ns) / 1e9, 0
 
 
 def _outlast_owner(member: Member) -> None:

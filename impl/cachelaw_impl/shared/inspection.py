@@ -1,5 +1,6 @@
 """Looking at a cache as a whole, from one snapshot: its figures, and whether it is intact."""
 
+import struct
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -9,7 +10,7 @@ from dataclasses import dataclass
 import lmdb
 import msgspec
 
-from cachelaw_impl.shared import layout, processes
+from cachelaw_impl.shared import layout, processes, space
 from cachelaw_impl.shared.control import WRITER, WRITER_SINCE
 from cachelaw_impl.shared.errors import DamagedError
 from cachelaw_impl.shared.layout import Record, Totals
@@ -32,7 +33,7 @@ class Statistics:
     garbage_bytes: int
     """What resets have left to be deleted. It does not count against the capacity."""
     used_file_bytes: int
-    """How far into the data file LMDB has ever gone."""
+    """How far into the data file and the arena the cache has ever gone."""
     file_bytes: int
     admitted: int
     reused: int
@@ -54,7 +55,9 @@ class Statistics:
 
 def statistics(member: Member) -> Statistics:
     store = member.store
-    totals = store.totals()
+    with closing(store.snapshot()) as snapshot:
+        totals = snapshot.totals()
+        used_arena_bytes = space.used_bytes(snapshot.tree, store.arena) if store.arena else 0
     writer, since_ns = store.control.words[WRITER], store.control.words[WRITER_SINCE]
     writing = writer != 0 and processes.is_alive(writer)
     return Statistics(
@@ -65,8 +68,8 @@ def statistics(member: Member) -> Statistics:
         leases=totals.leases,
         leased_bytes=totals.leased_bytes,
         garbage_bytes=totals.garbage_bytes,
-        used_file_bytes=store.used_bytes(),
-        file_bytes=store.settings.file_bytes,
+        used_file_bytes=store.used_bytes() + used_arena_bytes,
+        file_bytes=store.lengths.data + store.lengths.arena,
         admitted=totals.admitted,
         reused=totals.reused,
         evicted_by_commits=totals.evicted_by_commits,
@@ -86,6 +89,7 @@ def problems(member: Member) -> list[str]:
         with closing(member.store.snapshot(member.holder)) as snapshot:
             records = {key: layout.decode_record(v) for key, v in snapshot.scan(layout.ITEM)}
             found += _check_chunks(snapshot, records)
+            found += _check_arena(snapshot, records, member.store.lengths.arena)
             found += _check_indexes(snapshot, records)
             found += _check_totals(snapshot.stored_totals, records)
             settings = member.store.settings
@@ -93,7 +97,7 @@ def problems(member: Member) -> list[str]:
                 found.append("an item's size does not match its length")
             if snapshot.stored_totals.stored_bytes > settings.capacity_bytes:
                 found.append("the items exceed the capacity")
-    except (lmdb.Error, msgspec.DecodeError, DamagedError, ArithmeticError) as error:
+    except (lmdb.Error, msgspec.DecodeError, DamagedError, ArithmeticError, struct.error) as error:
         found.append(f"the data file cannot be read: {error}")
     return found
 
@@ -103,7 +107,8 @@ def _check_chunks(snapshot: Snapshot, records: dict[bytes, Record]) -> Iterator[
     for address, record in records.items():
         found = [lengths.pop(key, 0) for key in layout.chunk_keys(record)]
         name = f"item {address[9:17].hex()}"
-        if sum(found) != sum(record.parts) or set(found[:-1]) - {record.chunk_bytes}:
+        is_whole = sum(found) == sum(record.parts) and set(found[:-1]) <= {record.chunk_bytes}
+        if not (record.extents or is_whole):
             yield f"{name} lacks a chunk, or has one of the wrong length"
             continue
         key = snapshot.part(record, layout.KEY)
@@ -120,6 +125,20 @@ def _check_chunks(snapshot: Snapshot, records: dict[bytes, Record]) -> Iterator[
                 yield f"{name} cannot be decoded"
     if lengths:
         yield f"{len(lengths):,} chunks belong to no item"
+
+
+def _check_arena(snapshot: Snapshot, records: dict[bytes, Record], length: int) -> Iterator[str]:
+    """The items and the free list cover it exactly."""
+    ranges = [extent for record in records.values() for extent in record.extents]
+    for key, value in snapshot.scan(layout.FREE):
+        ranges.append((layout.FREE_RANGE.unpack(value)[0], layout.ONE.unpack(key)[1]))
+    at = 0
+    for start, stop in [*sorted(ranges), (length, length)]:
+        if start > at:
+            yield f"{start - at:,} bytes of the arena are neither free nor an item's"
+        elif start < at:
+            yield f"the arena's bytes from {start:,} are listed twice"
+        at = max(at, stop)
 
 
 def _check_indexes(snapshot: Snapshot, records: dict[bytes, Record]) -> Iterator[str]:

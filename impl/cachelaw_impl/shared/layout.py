@@ -4,33 +4,38 @@ There is one tree, since opening a named one would take the write lock. The firs
 says what it is, and numbers in keys are big-endian.
 
     d holder                 -> when the holder of leases was first seen dead
+    f stop                   -> the start of a free range of the arena, and the write that freed it
     i generation digest      -> Record (this key is an item's "address")
     l holder serial          -> the addresses that one commit leased
     o generation use         -> address, for each item that is not leased
     t                        -> Totals
     z number                 -> a chunk
 
-An item's chunks have consecutive numbers, and together hold five parts: the data and the tree of
-its payload, the same of its metadata (see `codec`), and its key.
+An item has five parts: the data and the tree of its payload, the same of its metadata (see
+`codec`), and its key. They lie end to end, in chunks with consecutive numbers or in extents of the
+arena. A cache of format 1 has no arena.
 """
 
 import hashlib
 import struct
 import zlib
 from collections.abc import Iterable, Iterator
-from typing import Annotated
+from typing import Annotated, TypeAlias
 
+import lmdb
 import msgspec
 
-FORMAT = 1
-PAYLOAD_LAYOUT = "lmdb-chunks"
+FORMAT = 2
+PAYLOAD_LAYOUTS = {1: "lmdb-chunks", 2: "lmdb-chunks-and-arena"}
+"""For each format that can be opened."""
 
-DEAD, ITEM, LEASE, ORDER, TOTALS, CHUNK = b"d", b"i", b"l", b"o", b"t", b"z"
+DEAD, FREE, ITEM, LEASE, ORDER, TOTALS, CHUNK = b"d", b"f", b"i", b"l", b"o", b"t", b"z"
 PAYLOAD_DATA, PAYLOAD_TREE, METADATA_DATA, METADATA_TREE, KEY = range(5)
 ADDRESS_BYTES = 41
 
 ONE = struct.Struct(">cQ")
 TWO = struct.Struct(">cQQ")
+FREE_RANGE = struct.Struct(">QQ")
 _CHUNK_KEY = struct.Struct(">Q")
 _FIRST_CHUNK_KEY = CHUNK[0] << 56
 
@@ -39,6 +44,10 @@ LeaseId = tuple[int, int]
 Checksums = tuple[int, int] | None
 """Of the payload and of the metadata, each over its data and then its tree."""
 _Count = Annotated[int, msgspec.Meta(ge=0, lt=2**56)]
+
+Extents = tuple[tuple[_Count, _Count], ...]
+"""Ranges of whole pages of the arena, each a start and a stop in bytes."""
+Tree: TypeAlias = "lmdb.Transaction[bytes]"
 
 
 class Record(msgspec.Struct, array_like=True, gc=False):
@@ -52,10 +61,11 @@ class Record(msgspec.Struct, array_like=True, gc=False):
     """The number of its last use. Unlike a time, no two items share it."""
     used_at_ns: int = 0
     leases: int = 0
+    extents: Extents = ()
 
     @property
     def chunk_count(self) -> int:
-        return -(-sum(self.parts) // self.chunk_bytes)
+        return 0 if self.extents else -(-sum(self.parts) // self.chunk_bytes)
 
 
 class Totals(msgspec.Struct, array_like=True, gc=False):

@@ -15,16 +15,18 @@ OPEN_CLOSE, USERS, OWNER, EVICTOR = range(4)
 """Opening and closing take the mutex `OPEN_CLOSE` in turn. Every user shares `USERS`."""
 FIRST_HOLDER = 16
 """From here on, each user holds the byte of its own number."""
+NAMESPACES, NAMESPACE_COUNT = 2**62, 2**32
+"""From here on, each user shares the byte of its PID namespace."""
 
-_FLOCK = struct.Struct("hhqqi4x")
+FLOCK = struct.Struct("hhqqi4x")
 
 
 class Locks:
     def __init__(self, path: Path) -> None:
-        self._descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+        self.descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
 
     def status(self) -> os.stat_result:
-        return os.fstat(self._descriptor)
+        return os.fstat(self.descriptor)
 
     def take(self, byte: int, *, shared: bool = False) -> bool:
         """False if someone else has it."""
@@ -37,8 +39,13 @@ class Locks:
     def drop(self, byte: int) -> None:
         self._call(fcntl.F_OFD_SETLK, fcntl.F_UNLCK, byte)
 
-    def held_by_another(self, byte: int) -> bool:
-        return self._call(fcntl.F_OFD_GETLK, fcntl.F_WRLCK, byte) != fcntl.F_UNLCK
+    def drop_all(self) -> None:
+        """To close is not enough while a child that has just been forked has the descriptor too."""
+        self._call(fcntl.F_OFD_SETLK, fcntl.F_UNLCK, 0, 0)
+
+    def held_by_another(self, byte: int, count: int = 1) -> bool:
+        """Whether any of so many bytes is."""
+        return self._call(fcntl.F_OFD_GETLK, fcntl.F_WRLCK, byte, count) != fcntl.F_UNLCK
 
     @contextmanager
     def open_close_mutex(self) -> Iterator[None]:
@@ -50,8 +57,8 @@ class Locks:
 
     def close(self) -> None:
         """In a forked child, this leaves the parent's locks as they are."""
-        os.close(self._descriptor)
+        os.close(self.descriptor)
 
-    def _call(self, command: int, kind: int, byte: int) -> int:
-        answer = fcntl.fcntl(self._descriptor, command, _FLOCK.pack(kind, os.SEEK_SET, byte, 1, 0))
-        return int(_FLOCK.unpack(answer)[0])
+    def _call(self, command: int, kind: int, byte: int, count: int = 1) -> int:
+        request = FLOCK.pack(kind, os.SEEK_SET, byte, count, 0)
+        return int(FLOCK.unpack(fcntl.fcntl(self.descriptor, command, request))[0])

@@ -32,7 +32,7 @@ from cachelaw_impl.shared.datafile import DATA_FILE, READERS_FILE, fingerprint
 from cachelaw_impl.shared.directory import CONTROL_FILE, HEADER_FILE, LOCKS_FILE, Header
 from cachelaw_impl.shared.errors import DamagedError, OpenError
 from cachelaw_impl.shared.layout import LeaseId
-from cachelaw_impl.shared.locks import FIRST_HOLDER, USERS, Locks
+from cachelaw_impl.shared.locks import FIRST_HOLDER, NAMESPACE_COUNT, NAMESPACES, USERS, Locks
 from cachelaw_impl.shared.settings import MIB, Settings
 from cachelaw_impl.shared.store import Clock, Store
 
@@ -108,6 +108,7 @@ class Member:
         self.header = directory.read_header(self.path)
         if settings:
             directory.check_settings(self.path, self.header.settings, settings)
+        namespace = self._require_one_namespace()
         status = self.locks.status()
         self._key = status.st_dev, status.st_ino
         if self._key not in _stores:
@@ -119,6 +120,20 @@ class Member:
         self.store.control.words[HOLDERS] += 1
         self.locks.take(self.holder)
         self.locks.take(USERS, shared=True)
+        self.locks.take(namespace, shared=True)
+
+    def _require_one_namespace(self) -> int:
+        """The byte of this PID namespace. With two, a user that closes or dies could end the
+        snapshots or the write lock of another that has the same id."""
+        ours = NAMESPACES + Path("/proc/self/ns/pid").stat().st_ino % NAMESPACE_COUNT
+        held = self.locks.held_by_another
+        if held(NAMESPACES, NAMESPACE_COUNT) and not held(ours):
+            raise OpenError(
+                f"the cache in {self.path} is in use in another PID namespace, and LMDB tells its "
+                "users apart by process id. Give the containers one PID namespace (docker run "
+                "--pid=container:NAME; shareProcessNamespace in Kubernetes), or a directory each"
+            )
+        return ours
 
     def _open_first(self, new: bool) -> Store:
         if self._purpose is Purpose.VISIT:
@@ -153,7 +168,7 @@ class Member:
                 # A new one would hold a second write lock.
                 raise DamagedError(f"{READERS_FILE} was removed while the cache was in use")
             checks = first and (self._purpose is Purpose.VISIT or not self._is_sealed(control))
-            store = Store(self.path, self.header.settings, control, checks=checks, create=create)
+            store = Store(self.path, self.header, control, checks=checks, create=create)
             if first:
                 if words[BOOT] != boot_id():  # The clock has started over. Ages go on from before.
                     words[CLOCK_OFFSET] = store.totals().now_ns - self.clock()
@@ -197,7 +212,7 @@ class Member:
     def _seal(self) -> None:
         """The mark that the files can be trusted after a reboot must reach the disk last."""
         words = self.store.control.words
-        self.store.environment.sync(True)
+        self.store.sync()
         if words[DEPARTURES] == words[HOLDERS]:
             with suppress(OSError):  # Unsealed, it is only slower to open.
                 self.store.file.backdate()

@@ -2,6 +2,7 @@
 
 import mmap
 from dataclasses import dataclass
+from typing import NamedTuple
 
 MIB = 2**20
 PAGE_BYTES = min(mmap.PAGESIZE, 32768)
@@ -26,10 +27,10 @@ class Settings:
     grace_seconds: float | None = None
     """How long a dead sender's leases last. By default, the minimum age."""
     chunk_bytes: int = 256 * 1024 - PAGE_HEADER_BYTES
-    """Items are stored in pieces of this length. Whole pages less 16 bytes waste nothing."""
+    """LMDB stores items in pieces of this length. Whole pages less 16 bytes waste nothing."""
     spare_bytes: int | None = None
-    """Room in the file beyond the capacity, for the index, the leases, and pages that are freed
-    but not yet reusable. What is left is the most that one commit can store in a full cache.
+    """Room in the files beyond the capacity, for the index, the leases, reservations, and pages
+    that are freed but not yet reusable. It bounds what one commit can store in a full cache.
     By default, a quarter of the capacity and two of the largest items, and at least 4 MiB."""
     evict_from: float = 0.5
     """The utilization at which the evictor starts."""
@@ -41,6 +42,8 @@ class Settings:
     """A round of the evictor ends once it has evicted this much."""
     checksums: bool = False
     """Store a CRC-32 with each item, and check it at each read."""
+    arena_from_bytes: int = 256 * 1024
+    """An item of this size or more is copied outside the write lock, and can be viewed in place."""
 
     def __post_init__(self) -> None:
         self._check("capacity_bytes", int, PAGE_BYTES, _MAX_BYTES)
@@ -51,6 +54,7 @@ class Settings:
         self._check("max_duty_at", float, self.evict_from, 1)
         self._check("max_duty", float, 1e-6, 1)
         self._check("batch_bytes", int, 1, _MAX_BYTES)
+        self._check("arena_from_bytes", int, 1, _MAX_BYTES)
         if type(self.checksums) is not bool:
             raise TypeError(f"checksums must be a bool, not {self.checksums!r}")
         if self.grace_seconds is not None:
@@ -68,14 +72,34 @@ class Settings:
 
     @property
     def file_bytes(self) -> int:
-        """The length of the data file, all of which is allocated when the cache is created."""
-        usable = self.capacity_bytes + _spare_bytes(self)
-        return _whole_pages(usable + reserve_bytes(self))
+        """The length of the data file and the arena, all allocated when the cache is created."""
+        lengths = file_lengths(self, has_arena=True)
+        return lengths.data + lengths.arena
 
 
-def reserve_bytes(settings: Settings) -> int:
-    """The free pages that commits leave alone, since LMDB needs some even to delete."""
-    return MIB + (settings.capacity_bytes + _spare_bytes(settings)) // 128
+class Lengths(NamedTuple):
+    data: int
+    usable: int
+    """Of the data file. Commits leave the rest alone, since LMDB needs pages even to delete."""
+    arena: int
+    for_index: int
+    """Of the usable part, what chunks leave to the index."""
+
+
+def file_lengths(settings: Settings, *, has_arena: bool) -> Lengths:
+    """The arena has the capacity. LMDB has an index for as many one-page items. They share the rest
+    of the spare room, but the arena keeps enough to replace the largest item in a full cache."""
+    capacity, spare = settings.capacity_bytes, _spare_bytes(settings)
+    reserve = MIB + (capacity + spare) // 128
+    usable, arena, index = capacity + spare, 0, 0
+    if has_arena:
+        in_hand = min(settings.max_item_bytes, capacity, spare)
+        index, share = capacity // 6, max(spare - in_hand, in_hand)
+        usable = max(index + MIB, min(share, 16 * MIB + capacity // 5))
+        arena = capacity + max(spare - usable, in_hand)
+        arena += -arena % mmap.PAGESIZE
+    data = _whole_pages(usable + reserve)
+    return Lengths(data, data - reserve, arena, index)
 
 
 def item_size(settings: Settings, length: int) -> int:

@@ -9,6 +9,7 @@ import lmdb
 import msgspec
 
 from cachelaw_impl.shared import layout
+from cachelaw_impl.shared.arena import Arena
 from cachelaw_impl.shared.control import GENERATION, RELEASES, Control
 from cachelaw_impl.shared.datafile import DataFile
 from cachelaw_impl.shared.errors import ClosedError, DamagedError
@@ -42,9 +43,11 @@ def reporting_damage(call: Callable[_Arguments, _Result]) -> Callable[_Arguments
 class Snapshot:
     """Keep LMDB's transaction out of local variables: see `Store.abandon`."""
 
-    def __init__(self, environment: lmdb.Environment, control: Control, file: DataFile) -> None:
+    def __init__(
+        self, environment: lmdb.Environment, control: Control, file: DataFile, arena: Arena | None
+    ) -> None:
         self._lmdb: lmdb.Transaction[memoryview] | None = None
-        self._file, self._ending = file, "the transaction has ended"
+        self._file, self._arena, self._ending = file, arena, "the transaction has ended"
         self.generation = control.words[GENERATION]
         self.damage: str | None = None
         """Why nothing can be read, if so. The snapshot is open all the same."""
@@ -129,8 +132,18 @@ class Snapshot:
         leases = (self.tree.get(layout.TWO.pack(layout.LEASE, *id_), b"") for id_ in self.releases)
         return Counter(address for each in leases for address in layout.addresses_in(bytes(each)))
 
-    def chunks(self, record: Record) -> list[memoryview]:
-        """Views into the file, which die with the snapshot."""
+    @property
+    def arena(self) -> Arena:
+        """Checked, as it must be before its mapping is touched."""
+        if self._arena is None:
+            raise DamagedError("an item lies in an arena, and this cache has none")
+        self._arena.file.require_ours()
+        return self._arena
+
+    def pieces(self, record: Record) -> list[memoryview]:
+        """All five parts, as views into the files that die with the snapshot."""
+        if record.extents:
+            return list(self.arena.pieces(record.extents, 0, sum(record.parts)))
         chunks = [self.tree.get(key, _NOTHING) for key in layout.chunk_keys(record)]
         if sum(map(len, chunks)) != sum(record.parts):
             raise DamagedError(_BAD_CHUNK)
@@ -142,6 +155,9 @@ class Snapshot:
         if not (length := len(target)):
             return
         start, step = sum(record.parts[:part]), record.chunk_bytes
+        if record.extents:
+            self.arena.read(record.extents, start, target)
+            return
         first, skip = divmod(start, step)
         last = (start + length - 1) // step
         with self.tree.cursor() as cursor:
@@ -163,15 +179,20 @@ class Snapshot:
     def read(self, record: Record, data_part: int, target: memoryview) -> bytes:
         """Fill `target` with the data of the payload or the metadata, and return its tree."""
         self.copy_part(record, data_part, target)
+        return self.tree_for(record, data_part, target)
+
+    def tree_for(self, record: Record, data_part: int, data: memoryview) -> bytes:
         tree = self.part(record, data_part + 1)
-        if record.checksums and record.checksums[data_part // 2] != layout.checksum((target, tree)):
+        if record.checksums and record.checksums[data_part // 2] != layout.checksum((data, tree)):
             raise DamagedError("a stored item does not match its checksum")
         return tree
 
     @reporting_damage
     def part(self, record: Record, part: int) -> bytes:
-        index, skip = divmod(sum(record.parts[:part]), record.chunk_bytes)
-        length = record.parts[part]
+        start, length = sum(record.parts[:part]), record.parts[part]
+        if record.extents:
+            return b"".join(self.arena.pieces(record.extents, start, length))
+        index, skip = divmod(start, record.chunk_bytes)
         chunk = self.tree.get(layout.chunk_key(record.first_chunk + index), _NOTHING)
         if skip + length <= len(chunk):
             return bytes(chunk[skip : skip + length])

@@ -9,11 +9,12 @@ import weakref
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import TypeAlias, TypeVar
+from typing import TypeVar
 
 import lmdb
 
-from cachelaw_impl.shared import layout
+from cachelaw_impl.shared import layout, readers, space
+from cachelaw_impl.shared.arena import Arena
 from cachelaw_impl.shared.control import (
     CLOCK_OFFSET,
     DAMAGED,
@@ -27,10 +28,12 @@ from cachelaw_impl.shared.control import (
     allocate,
 )
 from cachelaw_impl.shared.datafile import DATA_FILE, READERS_FILE, DataFile, require_sound_pages
+from cachelaw_impl.shared.directory import Header
 from cachelaw_impl.shared.errors import BusyError, DamagedError
-from cachelaw_impl.shared.layout import LeaseId, Totals
-from cachelaw_impl.shared.settings import PAGE_BYTES, PAGE_HEADER_BYTES, Settings, reserve_bytes
+from cachelaw_impl.shared.layout import LeaseId, Totals, Tree
+from cachelaw_impl.shared.settings import PAGE_BYTES, PAGE_HEADER_BYTES, file_lengths
 from cachelaw_impl.shared.snapshot import Snapshot, reporting_damage
+from cachelaw_impl.shared.space import Space
 from cachelaw_impl.shared.writer import Entry, NewLease, Writer
 
 log = logging.getLogger("cachelaw.shared")
@@ -39,36 +42,48 @@ MAX_SNAPSHOTS = 4096
 Clock = Callable[[], int]
 Result = TypeVar("Result")
 Work = Callable[[Writer], Result]
-Tree: TypeAlias = "lmdb.Transaction[bytes]"
 
 
 class Store:
     """Every call must be made under `threads.working()`."""
 
     def __init__(
-        self, path: Path, settings: Settings, control: Control, *, checks: bool, create: bool
+        self, path: Path, header: Header, control: Control, *, checks: bool, create: bool
     ) -> None:
-        self.settings, self.control = settings, control
-        self.held_seconds = 0.0
-        """How long this process's latest write held the lock."""
-        self._path, self._pid, self._file_bytes = path, os.getpid(), settings.file_bytes
-        self._usable_bytes = self._file_bytes - reserve_bytes(settings)
+        self.settings, self.control = header.settings, control
+        self.lengths = lengths = file_lengths(header.settings, has_arena=header.has_arena)
+        self.held_ns = 0
+        """How long this process has held the write lock, in all."""
+        self._path, self._pid = path, os.getpid()
+        self.arena: Arena | None = None
+        self._space: Space | None = None
         # Weak references that remove themselves. A WeakSet would double the cost of a snapshot.
         self._snapshots: dict[weakref.ref[Snapshot], int] = {}
         self._readers: set[weakref.ref[lmdb.Transaction[memoryview]]] = set()
         if create:
             control.words[IDENTITY] = 2**62 + secrets.randbits(62)
-        self.file = DataFile(path, self._file_bytes, control.words[IDENTITY], create=create)
+        identity = control.words[IDENTITY]
+        self.file = DataFile(path / DATA_FILE, lengths.data, identity, create=create)
         with ExitStack() as undo:
             undo.callback(self.file.close)
             if not create:
                 self.file.require_ours()
                 if checks:
                     require_sound_pages(path)
+            if header.has_arena:
+                self.arena = Arena(path, lengths.arena, identity, create=create)
+                undo.callback(self.arena.close)
+                self._space = Space(self.arena, self._oldest_seen)
             self.environment = self._open_environment()
+            if any(pid == self._pid for _, pid in self.readers()):
+                # A dead process had this id. LMDB clears its snapshots only when this one closes.
+                self.environment.close()
+                self.environment = self._open_environment()
             undo.callback(self.environment.close)
             # A new file is sparse, and so may a copied one be.
-            allocate(path / DATA_FILE, self._file_bytes)
+            allocate(path / DATA_FILE, self.lengths.data)
+            self._reader_locks = readers.relock(self.environment, path)
+            undo.callback(self._reader_locks.close)
             self._initialize() if create else self._recognize()
             undo.pop_all()
 
@@ -77,7 +92,7 @@ class Store:
         try:
             return lmdb.open(
                 bytes(self._path),
-                map_size=self._file_bytes,
+                map_size=self.lengths.data,
                 writemap=True,
                 sync=False,
                 metasync=False,
@@ -93,6 +108,7 @@ class Store:
         self.file.mark()
         with self.environment.begin(write=True) as tree:
             tree.put(layout.TOTALS, layout.encode(Totals(self.control.words[IDENTITY])))
+            space.give_back(tree, ((0, self.arena.length),) if self.arena else (), freed_by=0)
 
     def _recognize(self) -> None:
         try:
@@ -105,14 +121,12 @@ class Store:
     def snapshot(self, holder: int = 0) -> Snapshot:
         try:
             try:
-                snapshot = Snapshot(self.environment, self.control, self.file)
+                snapshot = Snapshot(self.environment, self.control, self.file, self.arena)
             except lmdb.ReadersFullError:
                 self.environment.reader_check()
-                snapshot = Snapshot(self.environment, self.control, self.file)
+                snapshot = Snapshot(self.environment, self.control, self.file, self.arena)
         except lmdb.ReadersFullError:
             raise BusyError(f"the limit of {MAX_SNAPSHOTS:,} transactions are open") from None
-        except lmdb.LockError:
-            raise BusyError("a process in another PID namespace has this one's id") from None
         self._snapshots[weakref.ref(snapshot, self._snapshots.pop)] = holder
         if not snapshot.damage:
             self._readers.add(weakref.ref(snapshot.tree, self._readers.discard))
@@ -133,12 +147,43 @@ class Store:
         def decide(writer: Writer, chunk_bytes: int = self.settings.chunk_bytes) -> list[bool]:
             if writer.totals.generation != generation:
                 return []
-            budget = writer.budget(self._usable_bytes, self._file_bytes)
-            return writer.commit(entries, new_lease, chunk_bytes, budget)
+            return writer.commit(entries, new_lease, chunk_bytes, self.lengths)
 
-        # There may be pages enough, but in no runs as long as a chunk.
-        kept = self.write(clock, decide, lambda w: decide(w, PAGE_BYTES - PAGE_HEADER_BYTES))
+        try:
+            self._copy_ahead(entries)
+            # There may be pages enough, but in no runs as long as a chunk.
+            kept = self.write(clock, decide, lambda w: decide(w, PAGE_BYTES - PAGE_HEADER_BYTES))
+        finally:
+            for entry in entries:
+                if entry.reserved and self.arena:
+                    self.arena.unpin(entry.reserved)
         return kept or [False] * len(entries)
+
+    def _copy_ahead(self, entries: Sequence[Entry]) -> None:
+        """Reserve pages for the large offers, and fill them without the lock. A reservation is
+        only a pin: LMDB is not written until the commit."""
+        least, room = self.settings.arena_from_bytes, self._space
+        large = [(e, e.pieces) for e in entries if e.size >= least and not callable(e.pieces)]
+        if not (large and room):
+            return
+
+        def reserve(tree: Tree) -> None:
+            for entry, _ in large:
+                if tree.get(entry.address) is None:
+                    entry.reserved = room.find(tree, sum(entry.parts))
+                    if not entry.reserved and self.environment.reader_check():
+                        entry.reserved = room.find(tree, sum(entry.parts))
+                    room.arena.pin(entry.reserved)
+
+        try:
+            room.arena.file.require_ours()
+            self._locked(reserve)
+        except DamagedError as error:
+            self.condemn(error)
+            return
+        for entry, pieces in large:
+            if entry.reserved:
+                room.arena.write(entry.reserved, pieces)
 
     def release(self, take_leases: Callable[[], list[LeaseId]]) -> None:
         def append(tree: Tree) -> None:
@@ -215,7 +260,7 @@ class Store:
             tree.abort()
             if words[WRITER_SINCE] == started:  # Or the next holder has the lock already.
                 words[WRITER] = 0
-            self.held_seconds = (time.monotonic_ns() - started) / 1e9
+            self.held_ns += time.monotonic_ns() - started
 
     def _attempt(self, clock: Clock, work: Work[Result]) -> Result | None:
         words = self.control.words
@@ -226,7 +271,7 @@ class Store:
                     return None
                 words[STARVED_BY] = 0
             now_ns = clock() + words[CLOCK_OFFSET]
-            writer = Writer(tree, self.settings, self.control, now_ns)
+            writer = Writer(tree, self.settings, self.control, self._space, now_ns)
             if lost_ns := writer.totals.now_ns - now_ns:  # The clock has gone back. Ages go on.
                 words[CLOCK_OFFSET] += lost_ns
             result = work(writer)
@@ -237,7 +282,7 @@ class Store:
         result = self._locked(apply)
         # LMDB takes new pages only when it has none to reuse. So if it has taken them from the
         # reserve, less than the reserve is free, and stays so until the oldest snapshot closes.
-        if (taken := self.used_bytes() - self._usable_bytes) > words[RESERVE_TAKEN]:
+        if (taken := self.used_bytes() - self.lengths.usable) > words[RESERVE_TAKEN]:
             words[RESERVE_TAKEN] = taken
             self._note_starvation()
         return result
@@ -247,9 +292,12 @@ class Store:
         return (self.environment.info()["last_pgno"] + 1) * PAGE_BYTES
 
     def readers(self) -> list[tuple[int, int]]:
-        """For each open snapshot, oldest first, the write that it saw last and its process."""
-        rows = [line.split() for line in self.environment.readers().splitlines()[1:]]
-        return sorted((int(row[2]), int(row[0])) for row in rows if row[-1].isdigit())
+        return readers.snapshots(self.environment)
+
+    def _oldest_seen(self) -> int:
+        """The last write that every snapshot has seen, and that any later one will."""
+        latest: int = self.environment.info()["last_txnid"]
+        return min((seen for seen, _ in self.readers()), default=latest)
 
     def is_starved(self) -> bool:
         if not (culprit := self.control.words[STARVED_BY]):
@@ -269,10 +317,22 @@ class Store:
             if its_holder == holder and (snapshot := reference()):
                 snapshot.close()
 
+    def sync(self) -> None:
+        self.environment.sync(True)
+        if self.arena:
+            os.fsync(self.arena.file.descriptor)
+
     def close(self) -> None:
         self.environment.close()
+        self._reader_locks.drop_all()
+        self._close_files()
+
+    def _close_files(self) -> None:
+        self._reader_locks.close()
         self.file.close()
         self.control.close()
+        if self.arena:
+            self.arena.close()
 
     def abandon(self) -> None:
         """Let go in a forked child, so that it can open the cache anew.
@@ -287,7 +347,8 @@ class Store:
         if self._readers:
             ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
         else:
-            self.close()
+            self.environment.close()
+        self._close_files()
 
 
 def _rewrite_totals(writer: Writer) -> bool:

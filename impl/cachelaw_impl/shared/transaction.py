@@ -8,12 +8,13 @@ import msgspec
 import numpy as np
 
 from cachelaw_impl.shared import codec, layout, tensors
+from cachelaw_impl.shared.arena import MAX_VIEW_EXTENTS
 from cachelaw_impl.shared.errors import DamagedError, MissingError
 from cachelaw_impl.shared.layout import METADATA_DATA, PAYLOAD_DATA, Record
 from cachelaw_impl.shared.membership import Member
 from cachelaw_impl.shared.settings import item_size
 from cachelaw_impl.shared.threads import working
-from cachelaw_impl.shared.writer import Entry, cut
+from cachelaw_impl.shared.writer import Entry
 
 
 class Reference(NamedTuple):
@@ -77,7 +78,7 @@ class Transaction:
         """Queue a use of a key that the snapshot has. If evicted meanwhile, it is restored."""
         with working(), self._lock:
             record = self._find((self._snapshot.generation, key))
-            address, restore = self._address(layout.key_bytes(key)), self._snapshot.chunks
+            address, restore = self._address(layout.key_bytes(key)), self._snapshot.pieces
             entry = Entry(
                 address, record.parts, record.size, lambda: restore(record), record.checksums
             )
@@ -139,6 +140,25 @@ class Transaction:
                 with self._deliveries.staging(length, device) as target:
                     return self._read(record, PAYLOAD_DATA, target, device)
             return self._read(record, PAYLOAD_DATA, None if into is None else _target(into, length))
+
+    def view(self, reference: Reference) -> Any:
+        """The payload, with tensors and arrays that look into the arena. Raises MissingError.
+
+        They are valid for as long as anything refers to them, whatever becomes of the transaction,
+        the item or the cache. Until then the item's pages are not reused, so drop them soon. A
+        write to one changes only that view. An item that is not in the arena is copied.
+        """
+        with working(), self._lock:
+            record, snapshot = self._find(reference), self._snapshot
+            length = record.parts[PAYLOAD_DATA]
+            if not (length and 0 < len(record.extents) <= MAX_VIEW_EXTENTS):
+                return self._read(record, PAYLOAD_DATA)
+            try:
+                data = snapshot.arena.view(record.extents, length)
+                return codec.decode(snapshot.tree_for(record, PAYLOAD_DATA, data), data)
+            except DamagedError as error:
+                self._member.store.condemn(error)
+                raise
 
     def nbytes(self, reference: Reference) -> int:
         """The length of the buffer that `get` needs."""
@@ -205,7 +225,7 @@ class Transaction:
             return Entry(address)
         pieces = [*body.data, memoryview(body.tree), *notes.data, memoryview(notes.tree + key)]
         sums = (_checksum(body), _checksum(notes)) if settings.checksums else None
-        return Entry(address, parts, size, cut(pieces, settings.chunk_bytes), sums)
+        return Entry(address, parts, size, pieces, sums)
 
     def _apply(self, request: str | None) -> list[bool]:
         member, generation = self._member, self._snapshot.generation

@@ -2,27 +2,29 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
-import lmdb
 import msgspec
 
-from cachelaw_impl.shared import layout
+from cachelaw_impl.shared import layout, space
 from cachelaw_impl.shared.control import GENERATION, MAX_LEASES, RELEASES, Control
-from cachelaw_impl.shared.layout import ONE, TWO, Checksums, LeaseId, Record
-from cachelaw_impl.shared.settings import INDEX_BYTES, PAGE_BYTES, Settings
+from cachelaw_impl.shared.layout import ONE, TWO, Checksums, Extents, LeaseId, Record, Tree
+from cachelaw_impl.shared.settings import INDEX_BYTES, PAGE_BYTES, Lengths, Settings
+from cachelaw_impl.shared.space import Space
 
 NewLease = Callable[[], LeaseId]
 
 
-class Entry(msgspec.Struct, frozen=True):
+class Entry(msgspec.Struct):
     """An item that a commit should keep."""
 
     address: bytes
     parts: tuple[int, int, int, int, int] = (0, 0, 0, 0, 0)
     size: int = 0
     """0 if the item is over the size limit."""
-    chunks: list[memoryview] | Callable[[], list[memoryview]] = []
-    """An offer's are cut before the lock is taken. A touch's are fetched only to restore it."""
+    pieces: list[memoryview] | Callable[[], list[memoryview]] = []
+    """The five parts, end to end. A touch's are fetched only to restore it."""
     checksums: Checksums = None
+    reserved: Extents = ()
+    """Where in the arena it has been copied already."""
 
 
 def cut(pieces: Iterable[memoryview], chunk_bytes: int) -> list[memoryview]:
@@ -51,9 +53,9 @@ class Writer:
     """One write transaction. It starts by catching up with the control file."""
 
     def __init__(
-        self, tree: "lmdb.Transaction[bytes]", settings: Settings, control: Control, now_ns: int
+        self, tree: Tree, settings: Settings, control: Control, space: Space | None, now_ns: int
     ) -> None:
-        self._tree, self._settings = tree, settings
+        self._tree, self._settings, self._space = tree, settings, space
         self.changed = False
         self.totals = totals = layout.decode_totals(tree.get(layout.TOTALS, b""))
         totals.now_ns = max(totals.now_ns, now_ns)
@@ -67,7 +69,7 @@ class Writer:
         self._tree.put(layout.TOTALS, layout.encode(self.totals))
         self._tree.commit()
 
-    def budget(self, usable_bytes: int, file_bytes: int) -> int:
+    def _budget(self, lengths: Lengths) -> int:
         """How far the tree may grow. One that filled the file could never shrink again.
 
         So it stays out of the reserve, and leaves room for a write that copies the whole index,
@@ -76,16 +78,16 @@ class Writer:
         pages = self._tree.stat()
         used = PAGE_BYTES * (pages["branch_pages"] + pages["leaf_pages"] + pages["overflow_pages"])
         index = INDEX_BYTES * self.totals.stored_items + self.totals.lease_bytes
-        return min(usable_bytes, file_bytes - index) - used
+        return min(lengths.usable, lengths.data - index) - used
 
     def commit(
-        self, entries: Sequence[Entry], lease: NewLease | None, chunk_bytes: int, budget: int
+        self, entries: Sequence[Entry], lease: NewLease | None, chunk_bytes: int, lengths: Lengths
     ) -> list[bool]:
-        """Keep what can be kept, and say which. The tree grows by at most `budget` bytes.
+        """Keep what can be kept, and say which.
 
-        Victims give none back, since this transaction cannot reuse their pages.
+        Victims add nothing to the tree's budget, since this transaction cannot reuse their pages.
         """
-        totals = self.totals
+        totals, budget = self.totals, self._budget(lengths)
         if lease:
             budget -= 2 * layout.lease_bytes(len(entries))
             if budget < 0 or totals.leases >= MAX_LEASES:
@@ -98,9 +100,11 @@ class Writer:
                 totals.reused += 1
                 if not record.leases:
                     self._tree.delete(layout.order_key(entry.address, record))
-            elif 0 < entry.size <= budget and self._make_room(entry.size, named):
-                record = self._store(entry, chunk_bytes)
-                budget -= entry.size + 2 * INDEX_BYTES
+            elif entry.size and budget > 0:
+                extents = self._place(entry, budget, lengths)
+                if extents is not None and self._make_room(entry.size, named):
+                    record = self._store(entry, extents, chunk_bytes)
+                    budget -= 2 * INDEX_BYTES + (0 if extents else entry.size)
             if record:
                 if lease and entry.address not in leased:
                     leased[entry.address] = None
@@ -197,16 +201,36 @@ class Writer:
                 self.totals.evicted_by_commits += not self._is_old(address)
         return True
 
-    def _store(self, entry: Entry, chunk_bytes: int) -> Record:
-        totals, chunks = self.totals, entry.chunks
-        if callable(chunks):
-            chunks = cut(chunks(), chunk_bytes)
-        elif chunk_bytes != self._settings.chunk_bytes:
-            chunks = cut(chunks, chunk_bytes)
+    def _place(self, entry: Entry, budget: int, lengths: Lengths) -> Extents | None:
+        """Extents of the arena, none for chunks in the tree, or None if neither has the pages.
+
+        Large items prefer the arena and small ones the tree, but each makes do with the other.
+        The tree is crowded from a quarter on, since each write needs free pages in it.
+        """
+        if entry.reserved:
+            return entry.reserved
+        left = budget - entry.size
+        is_crowded = left < lengths.for_index or left < 3 * lengths.usable // 4
+        tries = is_crowded or entry.size >= self._settings.arena_from_bytes
+        if tries and self._space and (extents := self._space.find(self._tree, sum(entry.parts))):
+            return extents
+        return () if left >= lengths.for_index else None
+
+    def _store(self, entry: Entry, extents: Extents, chunk_bytes: int) -> Record:
+        totals, pieces = self.totals, entry.pieces
         record = Record(totals.next_chunk, chunk_bytes, entry.parts, entry.size, entry.checksums)
-        with self._tree.cursor() as cursor:
-            cursor.putmulti(zip(layout.chunk_keys(record), chunks, strict=True), append=True)
-        totals.next_chunk += len(chunks)
+        if callable(pieces):
+            pieces = pieces()
+        if self._space and extents:
+            if not entry.reserved:
+                self._space.arena.file.require_ours()
+                self._space.arena.write(extents, pieces)
+            space.take(self._tree, extents)
+            record.extents = extents
+        else:
+            for number, chunk in enumerate(cut(pieces, chunk_bytes), totals.next_chunk):
+                self._tree.put(layout.chunk_key(number), chunk, append=True)
+                totals.next_chunk = number + 1
         totals.stored_items += 1
         totals.stored_bytes += entry.size
         totals.admitted += 1
@@ -228,6 +252,7 @@ class Writer:
         delete, totals = self._tree.delete, self.totals
         for key in (address, layout.order_key(address, record), *layout.chunk_keys(record)):
             delete(key)
+        space.give_back(self._tree, record.extents, self._tree.id())
         totals.stored_items -= 1
         totals.stored_bytes -= record.size
         if self._is_old(address):

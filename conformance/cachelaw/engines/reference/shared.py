@@ -7,11 +7,14 @@ which to the others looks the same.
 import os
 import sys
 import tempfile
+from collections import deque
 from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 from random import Random
 from typing import Any
+
+import numpy as np
 
 from cachelaw.adapters.adapter import Adapter
 from cachelaw_impl.shared import (
@@ -30,6 +33,7 @@ UNIT_BYTES = 2 * PAGE_BYTES
 """With chunks of one page, even the smallest item has two."""
 TICK_NS = 250_000_000
 """Under a second, so that whole-second stamps would show."""
+KEPT_VIEWS = 2
 
 
 def settings_for(config: Config) -> Settings:
@@ -43,6 +47,7 @@ def settings_for(config: Config) -> Settings:
         spare_bytes=MIB + 64 * config.capacity * UNIT_BYTES,
         evict_from=config.evict_from / config.capacity,
         batch_bytes=config.batch * UNIT_BYTES,
+        arena_from_bytes=2 * UNIT_BYTES,  # Items of size 1 stay in LMDB.
     )
 
 
@@ -50,13 +55,15 @@ def payload_of(value: int, size: int, key: str) -> dict[str, Any]:
     """An item that tells whether it is whole, and ends halfway through its last page."""
     chunk = PAGE_BYTES - PAGE_HEADER_BYTES
     length = 2 * size * chunk - chunk // 2 - len(key.encode())
-    return {"value": value, "size": size, "data": Random(value).randbytes(max(0, length))}
+    data = np.frombuffer(Random(value).randbytes(max(0, length)), np.uint8)
+    return {"value": value, "size": size, "data": data}
 
 
 def value_of(payload: Any, key: str) -> int:
     match payload:
-        case {"value": int(value), "size": int(size)} if payload == payload_of(value, size, key):
-            return value
+        case {"value": int(value), "size": int(size), "data": np.ndarray() as data}:
+            whole = data.tobytes() == payload_of(value, size, key)["data"].tobytes()
+            return value if whole else TORN
     return TORN
 
 
@@ -84,6 +91,7 @@ class ReferenceShared:
         )
         self.users: dict[str, SharedCache] = {}
         self.transactions: dict[str, Transaction] = {}
+        self.views: deque[tuple[Any, str, int]] = deque(maxlen=KEPT_VIEWS)
 
     def clock(self) -> int:
         return self.now_ns
@@ -122,10 +130,16 @@ class ReferenceShared:
     def read(self, operation: spec.Read) -> Outcome:
         reference = Reference(operation.generation, operation.key)
         try:
-            payload = self.transactions[operation.actor].get(reference)
+            payload = self.transactions[operation.actor].view(reference)
         except MissingError:
             return self.outcome()
-        return self.outcome(value_of(payload, operation.key))
+        self.views.append((payload, operation.key, value := value_of(payload, operation.key)))
+        return self.outcome(value)
+
+    def problems(self) -> int:
+        """The last few reads are kept as views, whose bytes must not change."""
+        changed = [value_of(payload, key) != value for payload, key, value in self.views]
+        return len(self.cache.verify()) + sum(changed)
 
     def release(self, operation: spec.Release) -> Outcome:
         self.user(operation.actor).release(operation.request)
@@ -161,7 +175,7 @@ class ReferenceShared:
         with self.cache.begin() as now:
             items = _items(now)
         return Outcome(
-            value=value, answers=_decisions(answers), items=items, orphans=len(self.cache.verify())
+            value=value, answers=_decisions(answers), items=items, orphans=self.problems()
         )
 
     def close(self) -> None:
@@ -178,7 +192,7 @@ class OneOfSeveral(ReferenceShared):
         self.cache = SharedCache(
             Path(directory, "cache"), settings_for(config), evictor=False, clock=self.clock
         )
-        self.users, self.transactions = {}, {}
+        self.users, self.transactions, self.views = {}, {}, deque(maxlen=KEPT_VIEWS)
 
     def clock(self) -> int:
         return self.ticks.stat().st_size * TICK_NS
@@ -188,7 +202,7 @@ class OneOfSeveral(ReferenceShared):
 
     def begin(self, operation: spec.Begin) -> Outcome:
         self.transactions[operation.actor] = snapshot = self.cache.begin()
-        return Outcome(items=_items(snapshot), orphans=len(self.cache.verify()))
+        return Outcome(items=_items(snapshot), orphans=self.problems())
 
     def tick(self, operation: spec.Tick) -> Outcome:
         os.truncate(self.ticks, self.ticks.stat().st_size + operation.ticks)
