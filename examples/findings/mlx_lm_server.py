@@ -31,9 +31,10 @@ LLAMA4 = SHAPE | {
     **{"rope_scaling": None, "rope_theta": 1e4, "use_qk_norm": False},
 }
 
-plain = tokenizers.Tokenizer(tokenizers.models.WordLevel({str(n): n for n in range(100)}, "0"))
+words = {str(n): n for n in range(100)} | {"end": 100}
+plain = tokenizers.Tokenizer(tokenizers.models.WordLevel(words, "0"))
 plain.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
-TOKENIZER = TokenizerWrapper(PreTrainedTokenizerFast(tokenizer_object=plain))
+TOKENIZER = TokenizerWrapper(PreTrainedTokenizerFast(tokenizer_object=plain, eos_token="end"))
 
 
 def load(name, return_config=False, **_options):

@@ -1,6 +1,6 @@
-"""Faults of SGLang's media keys and embedding cache, without cachelaw. Run it with release 0.5.8.
+"""Faults of SGLang's media keys and embedding cache, without cachelaw.
 
-Release 1.0.1 has none of them.
+Release 0.5.8 has the first five, and 1.0.1 only the tensors that cannot be keyed.
 """
 
 # ruff: noqa: E402 - SGLang can be imported only once the stand-ins are there.
@@ -49,3 +49,17 @@ assert not cache.set(2, EmbeddingResult(embedding=torch.zeros(2, 4)))
 print(
     "ok" if cache.has(1) else "FAULT", f"an item too large to keep leaves {len(cache)} of 1 entry"
 )
+
+# One channel, moved to the end: torch calls it contiguous, though its last stride is not 1.
+grey = torch.zeros(1, 4, 4).permute(1, 2, 0)
+calls = {"a feature of one element": lambda: key(grey[0, 0])}
+if find_spec("sglang.srt.multimodal.cache"):
+    from sglang.srt.multimodal.cache import snapshot_media
+
+    calls["a grey image with its channel last"] = lambda: snapshot_media(grey)
+for what, call in calls.items():
+    try:
+        call()
+        print(f"ok {what} is keyed")
+    except RuntimeError as error:
+        print(f"FAULT {what} cannot be keyed: {error}")

@@ -10,11 +10,11 @@ pytestmark = pytest.mark.engine
 CONTRACTS = ("--contract", "keys", "--contract", "encoder")
 
 
-def test_the_current_release_passes(tmp_path):
+def test_the_current_release_has_only_its_known_fault(tmp_path):
     done = check("sglang", *CONTRACTS, cwd=tmp_path, program=program("sglang", "1.0.1"))
-    assert (done.returncode, done.findings) == (0, {})
+    assert set(done.findings) <= {("keys.calls-succeed", "key raised RuntimeError")}
     assert len(done.report["subjects"]) == 7
-    assert "unexercised" not in {each["verdict"] for each in done.report["results"]}
+    assert {"unexercised", "error"}.isdisjoint(each["verdict"] for each in done.report["results"])
 
 
 @pytest.mark.long
@@ -28,9 +28,12 @@ def test_the_faults_of_an_earlier_release_are_found(tmp_path):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize(("release", "verdict"), [("0.5.8", "FAULT"), ("1.0.1", "ok")])
-def test_the_findings_show_without_cachelaw(release, verdict):
+@pytest.mark.parametrize(
+    ("release", "verdicts"),
+    [("0.5.8", ["FAULT"] * 5 + ["ok"]), ("1.0.1", ["ok"] * 5 + ["FAULT"] * 2)],
+)
+def test_the_findings_show_without_cachelaw(release, verdicts):
     script = ROOT / "examples" / "findings" / "sglang_media.py"
     command = [*program("sglang", release, "python"), script]
     lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
-    assert [line.split()[0] for line in lines] == [verdict] * 5
+    assert [line.split()[0] for line in lines] == verdicts

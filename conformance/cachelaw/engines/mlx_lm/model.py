@@ -34,7 +34,7 @@ class ExactModel(nn.Module):  # type: ignore[misc]
     ) -> None:
         super().__init__()
         # A module would take a list or a tuple for parameters.
-        vars(self).update(layers=layers, adapter=adapter, pause=pause, reads=reads)
+        self.__dict__.update(layers=layers, adapter=adapter, pause=pause, reads=reads)
 
     def make_cache(self) -> list[Any]:
         makers = {
