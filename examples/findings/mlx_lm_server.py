@@ -25,10 +25,18 @@ SHAPE |= {"num_hidden_layers": 4, "rms_norm_eps": 1e-5, "vocab_size": 100}
 LLAMA = SHAPE | {"model_type": "llama", "tie_word_embeddings": False}
 WINDOWS = {"sliding_window": 8, "layer_types": ["sliding_attention", "full_attention"] * 2}
 LLAMA4 = SHAPE | {
-    **{"model_type": "llama4", "attention_chunk_size": 8, "attention_bias": False},
-    **{"interleave_moe_layer_step": 5, "num_experts_per_tok": 1, "num_local_experts": 1},
-    **{"intermediate_size_mlp": 32, "max_position_embeddings": 512, "num_key_value_heads": 2},
-    **{"rope_scaling": None, "rope_theta": 1e4, "use_qk_norm": False},
+    "model_type": "llama4",
+    "attention_chunk_size": 8,
+    "attention_bias": False,
+    "interleave_moe_layer_step": 5,
+    "num_experts_per_tok": 1,
+    "num_local_experts": 1,
+    "intermediate_size_mlp": 32,
+    "max_position_embeddings": 512,
+    "num_key_value_heads": 2,
+    "rope_scaling": None,
+    "rope_theta": 1e4,
+    "use_qk_norm": False,
 }
 
 words = {str(n): n for n in range(100)} | {"end": 100}
@@ -50,10 +58,19 @@ def load(name, return_config=False, **_options):
 def last_answer(model, prompts, draft=None):
     """Send prompts to a new server, one after another. Each is tokens and a length of answer."""
     flags = Namespace(
-        **{"model": model, "draft_model": draft, "adapter_path": None, "trust_remote_code": False},
-        **{"chat_template": "", "use_default_chat_template": False, "prompt_cache_bytes": None},
-        **{"decode_concurrency": 32, "prompt_concurrency": 8, "prefill_step_size": 2048},
-        **{"kv_bits": None, "kv_group_size": 64, "quantized_kv_start": 0},
+        model=model,
+        draft_model=draft,
+        adapter_path=None,
+        trust_remote_code=False,
+        chat_template="",
+        use_default_chat_template=False,
+        prompt_cache_bytes=None,
+        decode_concurrency=32,
+        prompt_concurrency=8,
+        prefill_step_size=2048,
+        kv_bits=None,
+        kv_group_size=64,
+        quantized_kv_start=0,
     )
     generator = server.ResponseGenerator(server.ModelProvider(flags), cache.LRUPromptCache())
     try:

@@ -40,7 +40,7 @@ class ExactModel(nn.Module):  # type: ignore[misc]
         makers = {
             "full": lambda _span: caches.KVCache(),
             "sliding": caches.RotatingKVCache,
-            "chunked-local": caches.ChunkedKVCache,
+            "chunked-local": _chunked_cache,
             "state": lambda _span: caches.ArraysCache(1),
         }
         return [makers[layer.kind](layer.span) for layer in self.layers]
@@ -75,8 +75,14 @@ class DraftModel(ExactModel):
         return exact.sample(hidden + (hidden % 3 == 0))
 
 
+def _chunked_cache(span: int) -> Any:
+    cache = caches.ChunkedKVCache(span)
+    cache.step = span // 2  # Its buffer grows by less than a chunk, as it does at full size.
+    return cache
+
+
 def _starts(cache: Any, inputs: Any) -> list[int]:
-    return list(np.broadcast_to(np.array(cache.offset), len(inputs)).tolist())
+    return list(np.broadcast_to(np.array(cache.offset).astype(int), len(inputs)).tolist())
 
 
 def _recur(layer: exact.Layer, cache: Any, hidden: Rows, inputs: Any) -> tuple[Rows, Rows]:
