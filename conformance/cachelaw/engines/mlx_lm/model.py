@@ -56,8 +56,10 @@ class ExactModel(nn.Module):  # type: ignore[misc]
             for row, start in zip(inputs.tolist(), starts, strict=True)
         ]
         for number, (layer, kept) in enumerate(zip(self.layers, cache, strict=True)):
-            run = _recur if layer.kind == "state" else _attend
-            outputs, slots = run(layer, kept, hidden, inputs)
+            if layer.kind == "state":
+                outputs, slots = _recur(layer, kept, hidden, inputs)
+            else:
+                outputs, slots = _attend(layer, kept, hidden, inputs, starts)
             for start, entered, seen in zip(starts, hidden, slots, strict=True):
                 self.reads.append(Read(number, start, tuple(entered), tuple(seen)))
             hidden = outputs
@@ -98,7 +100,9 @@ def _recur(layer: exact.Layer, cache: Any, hidden: Rows, inputs: Any) -> tuple[R
     return [states[1:] for states in rows], rows
 
 
-def _attend(layer: exact.Layer, cache: Any, hidden: Rows, inputs: Any) -> tuple[Rows, Rows]:
+def _attend(
+    layer: exact.Layer, cache: Any, hidden: Rows, inputs: Any, starts: list[int]
+) -> tuple[Rows, Rows]:
     """The outputs, and the slots that each request read.
 
     A position's KV depends on the slots before it, so a copy of the cache is asked for those first.
@@ -111,9 +115,17 @@ def _attend(layer: exact.Layer, cache: Any, hidden: Rows, inputs: Any) -> tuple[
         for at, reach in enumerate(reaches):
             earlier = [x if x >= 0 else int(written[row, -1 - x]) for x in reach if x != -1 - at]
             written[row, at] = exact.write(layer, hidden[row][at], earlier)
-    rows = _reaches(cache, positions, written, mask)
+    rows = [
+        [_filled(layer, position, reach) for position, reach in enumerate(row, start)]
+        for start, row in zip(starts, _reaches(cache, positions, written, mask), strict=True)
+    ]
     outputs = [[exact.attend(layer, reach) for reach in row] for row in rows]
     return outputs, [row[0] + [x for reach in row[1:] for x in reach[-1:]] for row in rows]
+
+
+def _filled(layer: exact.Layer, position: int, reach: list[int]) -> list[int]:
+    """A slot that the cache lacks is read as 0, so that a finding can say which it was."""
+    return [0] * (position + 1 - layer.first_read(position) - len(reach)) + reach
 
 
 def _mask(layer: exact.Layer, cache: Any, inputs: Any) -> NDArray[np.bool_] | None:
