@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import ClassVar
 
+from cachelaw_spec.frozen import FrozenMap
 from cachelaw_spec.kv import Lora, Prompt
 from cachelaw_spec.kv.exact import Layer, attend
 
@@ -173,7 +174,7 @@ class Outcome:
     """A request, a reset or a change of weights was turned down."""
     idle: bool = False
     """After a `Step`: the engine has nothing more to do."""
-    held: Mapping[str, int] = field(default_factory=dict)
+    held: Mapping[str, int] = field(default=FrozenMap())
     """With `idle`: how much of each thing, such as "blocks", is neither free nor evictable."""
     reads: tuple[Read, ...] = field(default=(), compare=False, repr=False)
     """The model's own report. It explains a wrong answer, and never decides a verdict."""

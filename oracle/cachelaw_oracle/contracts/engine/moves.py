@@ -41,7 +41,7 @@ def moves(draw: DrawFn, plan: Plan, state: State, steps: Sequence[Step]) -> Oper
         "adapters": ("lora" in features) * (2 if any(state.adapters.values()) else 30),
         "clear the way": 12 * (state.traits.aborts and bool(passed_over)),
         "next turn": 4 * bool(state.requests.keys() & finished),
-        "repeat": 3 * ("repeats" in features and not live),
+        "repeat": 6 * ("reuses" in features and not live and number < 4),
     }
     step = engine.Step(holds_copies="host_tier" in features and one_in(draw, 2))
     match pick(draw, [kind for kind, weight in weights.items() for _ in range(weight)]):

@@ -8,12 +8,14 @@ from cachelaw_oracle.contracts import aiming
 from cachelaw_oracle.search.generator import Plan, one_in, pick
 from cachelaw_spec.engine import Config, Traits
 
-FEATURES = ("aborts", "resets", "changes_weights", "several_answers", "stops", "salt")
+FEATURES = ("aborts", "resets", "changes_weights", "several_answers", "stops", "salt", "reuses")
 
 
 @composite
 def plans(draw: DrawFn, traits: Traits) -> Plan:
     limits = aiming.limits(draw, traits.block_sizes)
+    if traits.prebuilt:  # It gets few configurations, so none may be too small for a law.
+        limits = limits._replace(num_blocks=max(7, limits.num_blocks))
     blocks, budget = limits.num_blocks, limits.token_budget
     config = Config(
         *limits,
@@ -28,6 +30,6 @@ def plans(draw: DrawFn, traits: Traits) -> Plan:
         largest = min(pick(draw, (2, chunk, chunk + 1, budget, budget + 1)), config.max_length // 2)
         whole = traits.whole_items and largest <= budget and one_in(draw, 3)
         config = replace(config, max_item_tokens=largest, whole_items=whole)
-    features = {name for name in (*FEATURES, "repeats") if one_in(draw, 3)}
+    features = {name for name in FEATURES if one_in(draw, 3)}
     features |= {name for name in ("lora", "host_tier") if not one_in(draw, 4)}
-    return Plan(config, frozenset(name for name in features if getattr(traits, name, True)))
+    return Plan(config, frozenset(name for name in features if getattr(traits, name)))
