@@ -154,7 +154,9 @@ class WritesToTheNextSlot(Faulty):
 
     class make_worker(Worker):
         def forward(self, batch, groups):
-            shifted = [each._replace(slots=each.slots.roll(int(len(batch) == 3))) for each in groups]
+            shifted = [
+                each._replace(slots=each.slots.roll(int(len(batch) == 3))) for each in groups
+            ]
             return super().forward(batch, shifted)
 
 

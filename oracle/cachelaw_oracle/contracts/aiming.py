@@ -65,6 +65,13 @@ def prompt_length(
     return max(1, min(pick(draw, lengths), longest))
 
 
+def near_boundary(draw: DrawFn, block_sizes: Sequence[int], longest: int) -> int:
+    """A length just before, at or after the end of a block."""
+    size = pick(draw, block_sizes)
+    boundary = size * (1 + pick(draw, range(max(1, longest // size))))
+    return max(1, min(boundary + pick(draw, (1, 1, 1, 0, 0, -1, 2)), longest))
+
+
 def media_items(draw: DrawFn, largest: int, length: int) -> tuple[Media, ...]:
     """Few identifiers, so that items repeat within a prompt and across requests."""
     items, end = list[Media](), 0

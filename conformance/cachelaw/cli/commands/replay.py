@@ -22,8 +22,9 @@ from cachelaw.wire.client import LoadedSubject, connect
 from cachelaw.wire.program import Program
 from cachelaw_oracle import History, Step, Subject
 from cachelaw_oracle.concurrency.linearizer import linearize
+from cachelaw_oracle.contracts.engine import translation
 from cachelaw_oracle.core.checker import begin, replay_steps
-from cachelaw_spec import Violation
+from cachelaw_spec import Violation, contracts
 
 
 @click.command()
@@ -31,6 +32,11 @@ from cachelaw_spec import Violation
 @click.argument("name", metavar="[ENGINE]", required=False)
 @options.programs
 @click.option("--subject", help="The subject to use, if not the one that the history names.")
+@click.option(
+    "--contract",
+    type=click.Choice(list(contracts()), case_sensitive=False),
+    help="`engine` sends the requests of a `scheduler` history to the whole engine.",
+)
 @options.timeout
 @options.in_process
 def replay(
@@ -38,6 +44,7 @@ def replay(
     name: str | None,
     programs: tuple[Program, ...],
     subject: str | None,
+    contract: str | None,
     timeout_seconds: float,
     in_process: bool,
 ) -> None:
@@ -50,14 +57,20 @@ def replay(
     if others:
         raise InputError("a history is replayed on one engine: name it or give one --exec")
     history, recorded_on = load_history(path)
+    contract = contract or history.contract
+    if contract != history.contract and (history.contract, contract) != ("scheduler", "engine"):
+        raise InputError(f"{path} is a history of {history.contract}, and cannot run on {contract}")
     try:
         with connect(
-            engine, [history.contract], in_process=in_process, timeout_seconds=timeout_seconds
+            engine, [contract], in_process=in_process, timeout_seconds=timeout_seconds
         ) as subjects:
             if not subjects:
-                raise EngineError(f"it has no adapter for {history.contract}")
-            run = _judge_again if history.concurrent else _replay
-            loaded = _choose(subjects, subject, recorded_on, history)
+                raise EngineError(f"it has no adapter for {contract}")
+            if contract == history.contract:
+                run = _judge_again if history.concurrent else _replay
+                loaded = _choose(subjects, subject, recorded_on, history)
+            else:
+                run, loaded = _replay_translated, _most_alike(subjects, subject, history)
             try:
                 broken = run(loaded, history, path)
             except ThreadsLostError as error:
@@ -87,6 +100,26 @@ def _choose(
 def _can_begin(subject: Subject, history: History) -> bool:
     state = subject.contract.start(history.config, subject.traits)
     return not any(subject.contract.why_invalid(state, first) for first in history.operations[:1])
+
+
+def _most_alike(
+    subjects: list[LoadedSubject], asked: str | None, history: History
+) -> LoadedSubject:
+    if asked:
+        return _choose(subjects, asked, None, history)
+    return min(subjects, key=lambda loaded: translation.misfit(history, loaded.subject.traits))
+
+
+def _replay_translated(loaded: LoadedSubject, history: History, path: Path) -> bool:
+    try:
+        checker = translation.run_translated(loaded.subject, history)
+    except ValueError as error:
+        raise InputError(f"{path} cannot run on {loaded}: {error}") from None
+    terminal.say(str(loaded), "bold")
+    terminal.show_lines(history_lines(checker.history))
+    for finding in checker.findings.values():
+        terminal.show_lines(violation_lines(finding.violation))
+    return bool(checker.findings)
 
 
 def _replay(loaded: LoadedSubject, history: History, path: Path) -> bool:

@@ -4,7 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from hypothesis.strategies import DrawFn, composite
 
-from cachelaw_oracle.contracts.engine.requests import NAMES, fresh, send, transcript
+from cachelaw_oracle.contracts import aiming
+from cachelaw_oracle.contracts.engine.requests import NAMES, WORD, cut, fresh, send, transcript
 from cachelaw_oracle.core.history import Step
 from cachelaw_oracle.search.generator import Operations, Plan, one_in, pick
 from cachelaw_spec import engine
@@ -14,11 +15,13 @@ from cachelaw_spec.engine import (
     LoadAdapter,
     Lora,
     Outcome,
+    Prompt,
     Reset,
     Send,
     UnloadAdapter,
 )
 from cachelaw_spec.engine.state import State
+from cachelaw_spec.kv import followed_by
 
 STEP = engine.Step()
 UNTIL_IDLE = (STEP,) * 1000
@@ -33,6 +36,7 @@ def moves(draw: DrawFn, plan: Plan, state: State, steps: Sequence[Step]) -> Oper
     passed_over = [name for name in live if _is_passed_over(name, earlier.progress, last.progress)]
     finished = [each.request for each in last.outputs if each.finished]
     forgets = sorted(features & {"resets", "changes_weights"}) if number > 1 else []
+    keeps_states = any(layer.kind == "state" for layer in state.traits.layers)
     weights = {
         "send": (6, 12, 3, 1, 0)[min(len(live), 4)],
         "step": 6 * (not state.idle),
@@ -41,6 +45,8 @@ def moves(draw: DrawFn, plan: Plan, state: State, steps: Sequence[Step]) -> Oper
         "adapters": ("lora" in features) * (2 if any(state.adapters.values()) else 30),
         "clear the way": 12 * (state.traits.aborts and bool(passed_over)),
         "next turn": 4 * bool(state.requests.keys() & finished),
+        "fan out": (3, 2, 1, 0)[min(len(live), 3)] * (2 if keeps_states else 1),
+        "crowd out": 8 * ("host_tier" in features and len(live) < 2),
         "repeat": 6 * ("reuses" in features and not live and number < 4),
     }
     step = engine.Step(holds_copies="host_tier" in features and one_in(draw, 2))
@@ -66,6 +72,10 @@ def moves(draw: DrawFn, plan: Plan, state: State, steps: Sequence[Step]) -> Oper
             if one_in(draw, 2):
                 return (*aborts, STEP, STEP)
             return (*aborts, Abort(victim), _again(state, victim, number), STEP)
+        case "fan out":
+            return (*_fan_out(draw, plan, state, number, step), step)
+        case "crowd out":
+            return _crowd_out(draw, plan, state, number, step)
         case "repeat":
             return _repeat(draw, plan, state, number)
     return (step,)
@@ -88,6 +98,46 @@ def _again(state: State, request: str, number: int) -> Send:
     return Send(f"r{number}", transcript(state, state.requests[request]))
 
 
+def _short(draw: DrawFn, plan: Plan, state: State, number: int) -> Send:
+    """A new prompt that ends near a block's end, with an answer that may cross it."""
+    size, longest = state.config.block_size, state.config.max_length - 1
+    length = aiming.near_boundary(draw, (size,), pick(draw, (longest // 2, longest)) or 1)
+    prompt = fresh(draw, plan, state, length)
+    return Send(f"r{number}", prompt, min(pick(draw, (1, 2, 4)), longest + 1 - len(prompt.tokens)))
+
+
+def _branch(draw: DrawFn, state: State, number: int, prompt: Prompt) -> Send:
+    """A prompt or its start, which then goes its own way or does not."""
+    size, known = state.config.block_size, len(prompt.tokens)
+    shared = pick(
+        draw, (known, known, max(1, known - 1), aiming.near_boundary(draw, (size,), known))
+    )
+    tail = (WORD + 3 + number % 100,) * pick(draw, (0, 0, 1, 1, 2, size, size + 1))
+    text = cut(followed_by(cut(prompt, shared), tail), state.config.max_length - 1)
+    return Send(f"r{number}", text, min(2, state.config.max_length - len(text.tokens)))
+
+
+def _fan_out(draw: DrawFn, plan: Plan, state: State, number: int, step: engine.Step) -> Operations:
+    """Several requests that share a start, sent together or while the first is part way."""
+    first = _short(draw, plan, state, number)
+    others = (_branch(draw, state, number + n, first.prompt) for n in pick(draw, ((1,), (1, 2))))
+    return (first, *[step] * pick(draw, (0, 1, 1, 2, 3)), *others)
+
+
+def _crowd_out(
+    draw: DrawFn, plan: Plan, state: State, number: int, step: engine.Step
+) -> Operations:
+    """A request runs, another takes all its blocks while they may still be on their way to the
+    host, and a third wants them back. That one may leave while they are being loaded."""
+    first, config = _short(draw, plan, state, number), state.config
+    filler = Send(f"r{number + 1}", Prompt((WORD + 3 + number % 100,) * (config.max_length - 1)))
+    loader = _branch(draw, state, number + 2, first.prompt)
+    chunks = -(-config.max_length // (config.max_chunk or config.token_budget))
+    steps = [step] * pick(draw, (chunks // 2 + 1, chunks + 2))
+    leaves = (Abort(loader.request),) if "aborts" in plan.features and one_in(draw, 2) else ()
+    return (first, *steps, filler, *steps, *[STEP] * pick(draw, (0, 3)), loader, step, *leaves)
+
+
 def _forget(draw: DrawFn, state: State, how: str, number: int) -> Operations:
     preempts = state.traits.reset_preempts and not one_in(draw, 3)
     forget = Reset(preempts) if how == "resets" else ChangeWeights(state.versions[-1] + 1, preempts)
@@ -105,7 +155,7 @@ def _change_adapters(draw: DrawFn, state: State, number: int) -> Operations:
         return tuple(LoadAdapter(_lora(each, n)) for n, each in enumerate(names, count + 1))
     old, new = loaded[name], _lora(name, count + 1)
     users = [each.send.prompt for each in state.requests.values() if each.send.prompt.lora == old]
-    again = [Send(f"r{number}", engine.Prompt(p.tokens, p.salt, new, p.media)) for p in users[-1:]]
+    again = [Send(f"r{number}", Prompt(p.tokens, p.salt, new, p.media)) for p in users[-1:]]
     return (*UNTIL_IDLE, UnloadAdapter(old), LoadAdapter(new), *again, STEP)
 
 

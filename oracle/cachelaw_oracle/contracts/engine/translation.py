@@ -24,10 +24,13 @@ def config_for(history: History) -> engine.Config:
     return engine.Config(**same | pool, overlaps=old.plans_in_flight > 1)
 
 
-def misfit(history: History, traits: engine.Traits) -> tuple[bool, bool]:
-    """How unlike the history's engine this one is, in its kinds of layer and in its tiers."""
+def misfit(history: History, traits: engine.Traits) -> tuple[bool, bool, bool]:
+    """Whether an engine lacks what the history uses, has other layers, and has other tiers."""
+    state = engine.CONTRACT.start(config_for(history), traits)
+    lacks = bool(engine.CONTRACT.why_invalid(state, engine.Send("r", Prompt((exact.TEXT[0],)))))
+    lacks |= bool(history.config.max_loras) and not traits.lora
     kinds = [{layer.kind for layer in each.layers} - {"full"} for each in (history.config, traits)]
-    return kinds[0] != kinds[1], traits.host_tier != bool(history.config.host_blocks)
+    return lacks, kinds[0] != kinds[1], traits.host_tier != bool(history.config.host_blocks)
 
 
 def run_translated(subject: Subject, history: History) -> Checker:
@@ -49,7 +52,9 @@ def translate(history: History, traits: engine.Traits) -> Iterator[Operation]:
         match operation:
             case scheduler.Arrive(prompt=Prompt(lora=lora)):
                 if operation.session or operation.takes_over or operation.remote_tokens:
-                    raise ValueError("sessions, reused ids and peers are not operations of `engine`")
+                    raise ValueError(
+                        "sessions, reused ids and peers are not operations of `engine`"
+                    )
                 if lora and lora not in adapters:  # Here a name stands for one adapter at a time.
                     adapters[lora] = Lora(f"{lora.name}-{lora.id}", lora.id, lora.path)
                     yield engine.LoadAdapter(adapters[lora])
