@@ -20,6 +20,11 @@ def quick_if(condition, *values, **options):
     return pytest.param(*values, marks=[] if condition else [pytest.mark.thorough], **options)
 
 
+def ours(contract):
+    """The bundled engine that has our own subjects for a contract."""
+    return "reference_torch" if contract == "engine" else "reference"
+
+
 class DirectDriver:
     """Calls an adapter with no wire in between."""
 

@@ -7,7 +7,7 @@ import torch
 
 from cachelaw import Adapter
 from cachelaw.adapters.exact_model import ExactModel, Row, StateRow
-from cachelaw.engines.reference_torch.engine import TRAITS, ReferenceEngine
+from cachelaw.engines.reference_torch.engine import ReferenceEngine
 from cachelaw.engines.reference_torch.worker import Worker
 from cachelaw_impl.scheduler import Scheduler
 from cachelaw_spec.engine import CONTRACT, Layer, Outcome, Output, Traits
@@ -369,9 +369,3 @@ class RestoresHalfAState(Hybrid):
             self.states[0, 0] = self.states[checkpoint, 0]
         else:
             super().restore(checkpoint)
-
-
-RIGHT = [
-    Adapter("engine", Hybrid, traits=Hybrid.traits),
-    Adapter("engine", ReferenceEngine, traits=TRAITS),
-]

@@ -29,7 +29,9 @@ def test_ours_passes_without_torch_and_leaves_nothing_behind(tmp_path, monkeypat
     assert done.returncode == 0
     assert (done.report["format"], done.report["seed"]) == (1, 0)
     assert {result["engine"] for result in done.report["results"]} == {"reference"}
-    assert {result["contract"] for result in done.report["results"]} == set(contracts())
+    assert {result["contract"] for result in done.report["results"]} == set(contracts()) - {
+        "engine"
+    }
     assert re.search(r"policy +s3-fifo +\d+ +[\d,]+ +\d+ pass", done.stdout)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["hidden", "report.json"]
 

@@ -70,7 +70,7 @@ def test_every_contract_runs_over_standard_streams_as_it_does_in_python(tmp_path
     done = check("--exec", served, "--contract", "prefix", cwd=tmp_path, histories=3)
     assert done.report == check("--contract", "prefix", cwd=tmp_path, histories=3).report
     with connect(Program(served)) as subjects:
-        assert {each.subject.contract.name for each in subjects} == set(contracts())
+        assert {each.subject.contract.name for each in subjects} == set(contracts()) - {"engine"}
 
 
 def shell(on_step, subjects=(SUBJECT,), version=1):

@@ -32,7 +32,7 @@ from cachelaw_oracle.core.checker import Checker, begin, perform
 from cachelaw_oracle.core.subject import profile_subject
 from cachelaw_spec import contracts
 from fuzzing import spoil_bytes, spoil_value, surprises
-from support import ROOT
+from support import ROOT, ours
 
 
 @pytest.fixture(params=[1, pytest.param(20, marks=pytest.mark.long)], ids=["short", "long"])
@@ -131,7 +131,7 @@ def spoil_line(random, line):
 @pytest.mark.parametrize("name", contracts())
 @pytest.mark.thorough
 def test_a_search_outlives_any_reply(fuzz, monkeypatch, name):
-    adapters, answer = tuple(load_adapters("reference", [name])), Server.answer
+    adapters, answer = tuple(load_adapters(ours(name), [name])), Server.answer
 
     def read(seed):
         random = Random(seed)

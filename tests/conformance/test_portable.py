@@ -17,7 +17,7 @@ from cachelaw_spec import contracts
 from caches import unruly as adapters
 from caches import wrong_policy
 from inline import cachelaw
-from support import ROOT
+from support import ROOT, ours
 from vector_runs import is_caught
 
 
@@ -35,7 +35,7 @@ def test_a_real_conversation_fits_the_schema(contract, monkeypatch):
         return lines[-1][1]
 
     monkeypatch.setattr(Server, "answer", overhear)
-    with connect("reference", [contract], in_process=True) as subjects:
+    with connect(ours(contract), [contract], in_process=True) as subjects:
         search(subjects[0].subject, watch=lambda tally: tally.steps > 10)
     calls, replies = validator(contract, "Call"), validator(contract, "Reply")
     assert len(lines) > 10

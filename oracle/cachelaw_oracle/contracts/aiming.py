@@ -10,13 +10,12 @@ from cachelaw_spec.kv import Media
 
 
 class Limits(NamedTuple):
-    """In the order in which the `Config` of both contracts begins."""
-
     block_size: int
-    num_blocks: int
-    token_budget: int
-    max_requests: int
-    max_chunk: int
+    chunk: int
+    blocks: int
+    budget: int
+    shared: bool
+    """The step's budget cuts prompts into chunks, and no request has a limit of its own."""
 
 
 class Settings(Protocol):
@@ -37,26 +36,25 @@ def limits(draw: DrawFn, block_sizes: Sequence[int]) -> Limits:
     size = pick(draw, (*block_sizes, *[min(block_sizes)] * 2))
     chunk = size * pick(draw, (1, 2, 2, 3, 3)) + pick(draw, (0, 0, 0, 1))
     blocks = chunk // size * pick(draw, (2, 4, 4, 5)) + pick(draw, (1, 2, 3))
-    # Either the step's budget cuts prompts into chunks, or each request has a limit of its own.
     shared = one_in(draw, 5)
     spare = (0, 1, 2) if shared else (size + 1, chunk, chunk, 2 * chunk)
-    budget = max(2, chunk + pick(draw, spare))
-    requests = min(budget, pick(draw, (2, 3, 4, 4, 4)))
-    return Limits(size, min(blocks, 1024 // size), budget, requests, 0 if shared else chunk)
+    return Limits(size, chunk, blocks, max(2, chunk + pick(draw, spare)), shared)
 
 
-def prompt_length(
-    draw: DrawFn, config: Settings, room: int, behind: Sequence[int], crowds: bool
-) -> int:
-    """A long prompt that takes several steps, or if it `crowds` others, one that competes.
+def tipping_lengths(config: Settings, room: int, behind: Sequence[int]) -> tuple[int, ...]:
+    """Prompts that take just the blocks that the running requests leave in the next few steps.
 
     `room` is the free blocks. `behind` has the tokens that each running request lacks blocks for.
     """
-    size, longest = config.block_size, config.max_length - 1
-    chunk = config.max_chunk or config.token_budget
-    # These take just the blocks that the running requests leave in the next few steps.
+    size, chunk = config.block_size, config.max_chunk or config.token_budget
     left = (room - sum(min(n, steps * chunk) // size for n in behind) for steps in (2, 3))
-    lengths = tuple(size * blocks for blocks in left if behind and 0 < size * blocks <= chunk + 1)
+    return tuple(size * blocks for blocks in left if behind and 0 < size * blocks <= chunk + 1)
+
+
+def prompt_length(draw: DrawFn, config: Settings, tipping: tuple[int, ...], crowds: bool) -> int:
+    """One that tips the pool, or takes several steps, or if it `crowds` others, competes."""
+    size, longest, lengths = config.block_size, config.max_length - 1, tipping
+    chunk = config.max_chunk or config.token_budget
     if not lengths or one_in(draw, 4):
         if crowds or (config.max_drafts and one_in(draw, 2)):  # Drafts need room for an answer.
             lengths = (1, size, size, 2 * size, chunk, chunk + 1, 2 * chunk, longest // 2)

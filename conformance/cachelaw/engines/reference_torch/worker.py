@@ -16,7 +16,7 @@ Sampled = dict[Hashable, tuple[int, ...]]
 
 
 class Worker:
-    """Equal layers form a KV group, and the groups share the pool's layers as they do its blocks."""
+    """Equal layers form a KV group. The groups share the pool's layers, as they do its blocks."""
 
     def __init__(self, config: engine.Config, layers: Sequence[Layer], device: str) -> None:
         self.model, self.groups = ExactModel(layers), list(dict.fromkeys(layers))

@@ -5,7 +5,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from hypothesis.strategies import DrawFn, composite
 
 from cachelaw_oracle.contracts import aiming
-from cachelaw_oracle.contracts.engine.requests import NAMES, WORD, cut, fresh, send, transcript
+from cachelaw_oracle.contracts.engine.requests import (
+    NAMES,
+    WORD,
+    cut,
+    fresh,
+    send,
+    tipping_lengths,
+    transcript,
+)
 from cachelaw_oracle.core.history import Step
 from cachelaw_oracle.search.generator import Operations, Plan, one_in, pick
 from cachelaw_spec import engine
@@ -37,6 +45,8 @@ def moves(draw: DrawFn, plan: Plan, state: State, steps: Sequence[Step]) -> Oper
     finished = [each.request for each in last.outputs if each.finished]
     forgets = sorted(features & {"resets", "changes_weights"}) if number > 1 else []
     keeps_states = any(layer.kind == "state" for layer in state.traits.layers)
+    longest = state.config.max_length - 3
+    tipping = [length for length in tipping_lengths(state, last.progress) if length <= longest]
     weights = {
         "send": (6, 12, 3, 1, 0)[min(len(live), 4)],
         "step": 6 * (not state.idle),
@@ -45,6 +55,7 @@ def moves(draw: DrawFn, plan: Plan, state: State, steps: Sequence[Step]) -> Oper
         "adapters": ("lora" in features) * (2 if any(state.adapters.values()) else 30),
         "clear the way": 12 * (state.traits.aborts and bool(passed_over)),
         "next turn": 4 * bool(state.requests.keys() & finished),
+        "tip the pool": 12 * (state.config.priorities and bool(tipping) and len(live) < 3),
         "fan out": (3, 2, 1, 0)[min(len(live), 3)] * (2 if keeps_states else 1),
         "crowd out": 8 * ("host_tier" in features and len(live) < 2),
         "repeat": 6 * ("reuses" in features and not live and number < 4),
@@ -72,6 +83,9 @@ def moves(draw: DrawFn, plan: Plan, state: State, steps: Sequence[Step]) -> Oper
             if one_in(draw, 2):
                 return (*aborts, STEP, STEP)
             return (*aborts, Abort(victim), _again(state, victim, number), STEP)
+        case "tip the pool":  # The most urgent request yet, whose first token finds it empty.
+            prompt = Prompt((WORD + 3 + number % 100,) * pick(draw, tipping))
+            return Send(f"r{number}", prompt, 3), step, step
         case "fan out":
             return (*_fan_out(draw, plan, state, number, step), step)
         case "crowd out":

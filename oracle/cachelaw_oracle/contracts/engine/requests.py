@@ -27,7 +27,8 @@ def send(
         prompt = _follow(draw, state, pick(draw, earlier))
         prompt = _lookalike(draw, plan, state, prompt) if one_in(draw, 2) else prompt
     else:
-        prompt = fresh(draw, plan, state, _length(draw, state, progress, crowds))
+        length = aiming.prompt_length(draw, config, tipping_lengths(state, progress), crowds)
+        prompt = fresh(draw, plan, state, length)
     room = config.max_length - len(prompt.tokens)
     count = min(room, pick(draw, (1, 2, 3, 5, 7) if config.max_drafts else (1, 2, 2, 3, 3, 4, 7)))
     stop = None
@@ -70,7 +71,7 @@ def _adapters(state: State) -> list[Lora | None]:
     return [None, *(lora for lora, is_loaded in state.adapters.items() if is_loaded)]
 
 
-def _length(draw: DrawFn, state: State, progress: Mapping[str, int], crowds: bool) -> int:
+def tipping_lengths(state: State, progress: Mapping[str, int]) -> tuple[int, ...]:
     size, room, behind = state.config.block_size, state.config.num_blocks, []
     for name in state.live:
         if (computed := progress.get(name, 0)) > 0:
@@ -78,7 +79,7 @@ def _length(draw: DrawFn, state: State, progress: Mapping[str, int], crowds: boo
             length = len(request.send.prompt.tokens) + len(request.answers[0].tokens)
             behind.append(max(1, length - blocks * size))
             room -= blocks
-    return aiming.prompt_length(draw, state.config, room, behind, crowds)
+    return aiming.tipping_lengths(state.config, room, behind)
 
 
 def _follow(draw: DrawFn, state: State, earlier: Request) -> Prompt:

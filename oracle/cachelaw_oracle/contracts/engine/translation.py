@@ -6,7 +6,6 @@ earlier answer, it goes on from the model's.
 
 from collections.abc import Iterator
 from dataclasses import fields
-from os.path import commonprefix
 
 from cachelaw_oracle.contracts.engine.moves import probes
 from cachelaw_oracle.core.checker import Checker, begin, perform
@@ -76,12 +75,16 @@ def translate(history: History, traits: engine.Traits) -> Iterator[Operation]:
 def _prompt(
     old: Prompt, texts: dict[tuple[int, ...], tuple[int, ...]], lora: Lora | None
 ) -> Prompt:
-    shared, source = max((len(commonprefix([old.tokens, each])), each) for each in texts)
+    shared, source = max((_shared(old.tokens, each), each) for each in texts)
     tokens = [*texts[source][:shared], *(exact.sample(token) for token in old.tokens[shared:])]
-    tokens = [token or exact.TEXT[0] for token in tokens]
+    tokens = [token or exact.TEXT[0] for token in tokens]  # What lay under another's item.
     for item in old.media:
         tokens[item.offset : item.offset + item.length] = [PLACEHOLDER] * item.length
     return Prompt(tuple(tokens), old.salt, lora, old.media)
+
+
+def _shared(one: tuple[int, ...], other: tuple[int, ...]) -> int:
+    return max(length for length in range(len(one) + 1) if one[:length] == other[:length])
 
 
 def _send(

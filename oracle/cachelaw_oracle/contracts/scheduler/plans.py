@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from hypothesis.strategies import DrawFn, composite
 
+from cachelaw_oracle.contracts import aiming
 from cachelaw_oracle.search.generator import Plan, one_in, pick
 from cachelaw_spec.kv import groups_of
 from cachelaw_spec.scheduler import Config, Layers, Traits
@@ -14,14 +15,7 @@ _PLAIN = (Layers(),)
 
 @composite
 def plans(draw: DrawFn, traits: Traits) -> Plan:
-    """A chunk spans a few blocks and the pool a few chunks, so that one step can tip the pool."""
-    size = pick(draw, (*traits.block_sizes, *[min(traits.block_sizes)] * 2))
-    chunk = size * pick(draw, (1, 2, 2, 3, 3)) + pick(draw, (0, 0, 0, 1))
-    blocks = chunk // size * pick(draw, (2, 4, 4, 5)) + pick(draw, (1, 2, 3))
-    # Either the step's budget cuts prompts into chunks, or each request has a limit of its own.
-    shared = one_in(draw, 5)
-    spare = (0, 1, 2) if shared else (size + 1, chunk, chunk, 2 * chunk)
-    budget = max(2, chunk + pick(draw, spare))
+    size, chunk, blocks, budget, shared = aiming.limits(draw, traits.block_sizes)
     drafts = pick(draw, (0, 0, 0, 1, 2, 3)) if traits.drafts else 0
     layers = _layers(draw, traits, size)
     groups = groups_of(layers, block_size=size)

@@ -4,10 +4,11 @@ from dataclasses import replace
 
 from hypothesis.strategies import DrawFn
 
+from cachelaw_oracle.contracts import aiming
 from cachelaw_oracle.contracts.prefix.prompts import tidy, tokens
 from cachelaw_oracle.search.generator import Plan, one_in, pick
 from cachelaw_spec.kv import followed_by, prefix_of
-from cachelaw_spec.scheduler import STOP, Arrive, Lora, Media, Prompt, sampling
+from cachelaw_spec.scheduler import STOP, Arrive, Lora, Prompt, sampling
 from cachelaw_spec.scheduler.state import State
 
 _LORAS = (None, Lora("a", 1, "x"), Lora("b", 2, "y"), Lora("a", 3, "z"))
@@ -27,8 +28,7 @@ def arrival(draw: DrawFn, plan: Plan, state: State, number: int, crowds: bool) -
     if one_in(draw, 4):  # An end that the scheduler cannot see coming.
         answer = (*answer[:-1], STOP, 1, 2)
     wrong = pick(draw, range(2 ** len(answer))) if config.max_drafts else 0
-    # Mostly more urgent than those that run, which then give way.
-    priority = max(0, 12 - number + pick(draw, (0, 0, 0, 1, 3))) if config.priorities else 0
+    priority = aiming.urgency(draw, number) if config.priorities else 0
     places = tuple(place for place in range(len(answer)) if wrong >> place & 1)
     return Arrive(f"r{number}", prompt, answer, priority, places)
 
@@ -52,19 +52,11 @@ def _fresh(draw: DrawFn, plan: Plan, state: State, crowds: bool) -> Prompt:
     """A long prompt that takes several steps, or a shorter one that competes with it."""
     config = state.config
     longest, chunk = config.max_length - 1, config.max_chunk or config.token_budget
-    lengths: tuple[int, ...]
-    if (tipping := _tipping_lengths(state, chunk)) and not one_in(draw, 4):
-        lengths = tipping
-    elif crowds or (config.max_drafts and one_in(draw, 2)):  # Drafts need room for an answer.
-        size = config.block_size
-        lengths = (1, size, size, 2 * size, chunk, chunk + 1, 2 * chunk, longest // 2)
-    else:
-        lengths = (chunk + 1, longest - chunk, longest - 2, longest - 1, longest, longest)
-    length = max(1, min(pick(draw, lengths), longest))
+    length = aiming.prompt_length(draw, config, _tipping_lengths(state, chunk), crowds)
     if state.traits.refuses_long_prompts and one_in(draw, 20):
         length = longest + pick(draw, (1, 2))
     salt = pick(draw, (None, "s", "t")) if "salt" in plan.features else None
-    media = _media(draw, state, length)
+    media = aiming.media_items(draw, config.max_item_tokens, length)
     length = max([length, *(min(longest, item.offset + item.length) for item in media)])
     return tidy(Prompt(tokens(draw, length), salt, media=media))
 
@@ -84,23 +76,7 @@ def _tipping_lengths(state: State, chunk: int) -> tuple[int, ...]:
         max(1, state.sampler.lengths[name] - len(table) * config.block_size)
         for name, table in tables.items()
     ]
-    lengths = (
-        (room - sum(min(count, steps * chunk) // config.block_size for count in behind))
-        * config.block_size
-        for steps in (2, 3)
-    )
-    return tuple(length for length in lengths if tables and 0 < length <= chunk + 1)
-
-
-def _media(draw: DrawFn, state: State, length: int) -> tuple[Media, ...]:
-    """Few identifiers, so that items repeat within a prompt and across requests."""
-    largest, items, end = state.config.max_item_tokens, list[Media](), 0
-    sizes = {"a": largest, "b": largest, "c": max(1, largest - 1), "d": max(1, largest // 2)}
-    while largest and end < length and len(items) < 3 and not one_in(draw, 6):
-        name = pick(draw, "aabcd")
-        items.append(Media(name, end + pick(draw, (0, 0, 1, 2)), sizes[name]))
-        end = items[-1].offset + sizes[name]
-    return tuple(items)
+    return aiming.tipping_lengths(config, room, behind)
 
 
 def _follow(draw: DrawFn, state: State, earlier: Arrive) -> Prompt:

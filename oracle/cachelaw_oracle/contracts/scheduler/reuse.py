@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from hypothesis.strategies import DrawFn
 
+from cachelaw_oracle.contracts import aiming
 from cachelaw_oracle.contracts.prefix.prompts import tidy, tokens
 from cachelaw_oracle.contracts.scheduler.requests import arrival, transcript
 from cachelaw_oracle.search.generator import Operations, Plan, one_in, pick
@@ -20,10 +21,8 @@ STEP = Step()
 
 def near_boundary(draw: DrawFn, state: State, longest: int) -> int:
     """A length just before, at or after the end of a block in some group, or of a key within it."""
-    config = state.config
-    size = pick(draw, (config.block_size, *(group.block_size for group in config.groups)))
-    boundary = size * (1 + pick(draw, range(max(1, longest // size))))
-    return max(1, min(boundary + pick(draw, (1, 1, 1, 0, 0, -1, 2)), longest))
+    sizes = (state.config.block_size, *(group.block_size for group in state.config.groups))
+    return aiming.near_boundary(draw, sizes, longest)
 
 
 def short(draw: DrawFn, plan: Plan, state: State, number: int) -> Arrive:
