@@ -95,6 +95,7 @@ def blocks(contract: Contract) -> dict[str, str]:
     model = ROOT / "spec" / "cachelaw_spec" / contract.name / "model.py"
     return {
         "model": f"```python\n{model.read_text()}```\n" if model.exists() else "",
+        "exact": f"```python\n{(ROOT / 'spec/cachelaw_spec/kv/exact.py').read_text()}```\n",
         "operations": table(("Operation", "Meaning"), operations),
         "laws": table(("Law", "Level, harm", "Claim", "Exercised by"), laws),
         "traits": table(("Trait", "Default", "Meaning"), traits),

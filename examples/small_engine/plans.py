@@ -1,4 +1,4 @@
-"""The small engine under the `scheduler` contract: its scheduler runs, and cachelaw is the worker."""
+"""The small engine under the `scheduler` contract: cachelaw plays its worker."""
 
 from small_engine import Scheduler
 

@@ -66,7 +66,7 @@ def test_a_wrong_token_shrinks_and_says_whose_kv_was_read():
     kind = wrong_engine.SharesAcrossImages
     finding = shrink(subject_of(adapter_for(kind)), hunt(adapter_for(kind), *WRONG[kind])[0])
     first, _ = [each for each in finding.history.operations if isinstance(each, Send)]
-    assert f"layer 0 read that of {first.request}'s position" in finding.violation.observed
+    assert f"layer 0 read the KV of {first.request}'s position" in finding.violation.observed
 
 
 def causes(*steps):

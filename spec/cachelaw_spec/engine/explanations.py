@@ -27,8 +27,9 @@ class Owner(NamedTuple):
     layer: int
     weights: int
 
-    def __str__(self) -> str:
-        return f"{self.request}'s position {len(self.prefix.tokens) - 1} of layer {self.layer}"
+    def seen_from(self, layer: int) -> str:
+        other_layer = f" in layer {self.layer}" if self.layer != layer else ""
+        return f"{self.request}'s position {len(self.prefix.tokens) - 1}{other_layer}"
 
 
 def explain(state: State, text: Prompt, token: int) -> Explanation:
@@ -138,8 +139,9 @@ class _Search:
         """What a slot's last tenant left there is chance, so it is a cause only if it explains."""
         kind, owner = self.layers[read.layer].kind, self.owners.get(found)
         thing = {"full": "KV", "state": "state"}.get(kind, f"{kind} KV")
-        held = f"that of {owner}" if owner else "nothing that any request computes"
-        reason = f"for its {thing} of position {position}, layer {read.layer} read {held}"
+        whose = f"the {thing} of {owner.seen_from(read.layer)}" if owner else f"nobody's {thing}"
+        held = "zeros" if found == 0 else whose
+        reason = f"at position {position}, layer {read.layer} read {held}"
         if position < 0:
             return Explanation("state not cleared", f"layer {read.layer} began with {held}")
         if owner and owner.layer == read.layer:
@@ -152,4 +154,6 @@ class _Search:
             return Explanation(f"new {thing} is not read back", reason)
         if any(True for _ in self.writers(read.layer, position, wanted, len(self.reads))):
             return Explanation(f"{thing} lost or misplaced", reason)
-        return Explanation(f"{thing} never computed", f"{reason}, and no pass had computed it")
+        return Explanation(
+            f"{thing} never computed", f"{reason}, and no pass had computed the right one"
+        )
