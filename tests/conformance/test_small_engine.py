@@ -20,13 +20,17 @@ def test_the_guide_shows_its_files_whole_and_each_has_under_sixty_lines():
     assert [len(text.splitlines()) < 60 for _, text in shown] == [True, True]
 
 
+def test_the_smallest_engine_passes(tmp_path):
+    source = f"{ROOT / 'examples/smallest_engine.py'}:adapter"
+    done = inline.check(source, "--in-process", cwd=tmp_path, histories=5)
+    assert (done.returncode, done.results["engine.answer-is-exact"]["verdict"]) == (0, "pass")
+
+
 @pytest.mark.thorough
 def test_the_guides_fault_gives_the_guides_finding(tmp_path):
-    inline.cachelaw("init", "engine", cwd=tmp_path)
-    path = tmp_path / "engine_adapter.py"
-    path.write_text(
-        path.read_text().replace(*re.search("replace `(.*?)` by `(.*?)`", GUIDE).groups())
-    )
+    right, wrong = re.search("replace `(.*?)` by `(.*?)`", GUIDE).groups()
+    source = (ROOT / "examples/smallest_engine.py").read_text()
+    (tmp_path / "engine_adapter.py").write_text(source.replace(right, wrong))
     done = check("engine_adapter.py:adapter", cwd=tmp_path)
     lines = re.search(r"```text\n(.*?)```", GUIDE, re.DOTALL)[1].splitlines()
     assert (done.returncode, lines[0] in done.stdout) == (1, True)

@@ -100,7 +100,7 @@ def test_a_schedulers_history_runs_on_a_whole_engine(tmp_path):
 @pytest.mark.parametrize(
     ("source", "contract", "message"),
     [
-        (f"{ROOT}/conformance/cachelaw/cli/templates/engine.py:adapter", "engine", "`priorities`"),
+        (f"{ROOT}/examples/smallest_engine.py:adapter", "engine", "`priorities`"),
         ("reference", "prefix", "cannot run on prefix"),
     ],
 )
