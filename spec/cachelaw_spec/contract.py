@@ -80,6 +80,8 @@ class Profile:
     """state, operation -> state, observation"""
     binds: Callable[[Any], bool] = lambda _state: True
     """False in a state reached by a choice that even engines with this profile may make freely."""
+    is_variant: bool = False
+    """It is another profile with one choice changed, so a few vectors are enough."""
 
 
 @formerly(objection="why_invalid")

@@ -17,6 +17,7 @@ PROFILES = [
     quick_if(not number, name, profile)
     for name in contracts()
     for number, profile in enumerate(contracts()[name].profiles)
+    if not contracts()[name].profiles[profile].is_variant  # See test_prefix_eviction.
 ]
 OURS = [
     quick_if(name != "policy" or not number, each, id=f"{name}-{each.subject}")

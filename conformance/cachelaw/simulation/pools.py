@@ -8,9 +8,9 @@ from typing import NamedTuple
 from cachelaw.simulation.belady import belady_hit_tokens
 from cachelaw.simulation.workload import Workload
 from cachelaw_impl.policy import Lru
-from cachelaw_impl.prefix import PrefixCache
+from cachelaw_impl.prefix import POLICY_NAMES, PrefixCache
 
-POLICIES = ("lru", "belady")
+POLICIES = (*POLICY_NAMES, "belady")
 MAX_BLOCKS = 2**26
 SHARES = (0.9, 0.99)
 """Of the ceiling. A sweep finds the smallest pool that reaches each."""
@@ -93,7 +93,7 @@ class Pools:
         """Held requests leave, the oldest first, to keep their number and to make room."""
         size, held = self._workload.block_size, deque[int]()
         host = Lru[bytes](run.host_blocks) if run.host_blocks else None
-        cache = PrefixCache(run.blocks, size, host=host)
+        cache = PrefixCache(run.blocks, size, host=host, policy=run.policy)
         for request, prompt in enumerate(self._workload.prompts()):
             if prompt.length > run.blocks * size:
                 run.too_long += 1

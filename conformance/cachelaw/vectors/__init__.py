@@ -26,7 +26,9 @@ def chosen_anew(contract: Contract, name: str) -> list[History]:
     """It takes some seconds, and another release of Hypothesis may choose others."""
     generator = generator_for(contract)
     steps_in_all = max(600, generator.standard_histories * generator.moves_per_history // 12)
-    room = min(MAX_STEPS, max(MIN_STEPS, steps_in_all // max(2, len(contract.profiles) // 3)))
+    sharing = sum(not profile.is_variant for profile in contract.profiles.values())
+    share = 0 if contract.profiles[name].is_variant else steps_in_all // max(2, sharing // 3)
+    room = min(MAX_STEPS, max(MIN_STEPS, share))
     return sorted(choose(contract, name, room), key=lambda history: len(history.steps))
 
 

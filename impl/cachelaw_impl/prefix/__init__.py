@@ -6,18 +6,24 @@
 from cachelaw_impl.prefix.allocation import Allocation
 from cachelaw_impl.prefix.cache import PrefixCache, UnknownRequestError
 from cachelaw_impl.prefix.events import KVEvent, block_keys
+from cachelaw_impl.prefix.eviction import POLICY_NAMES, EvictionOrder, TailLru, Usage, Visit
 from cachelaw_impl.prefix.host import Transfer
 from cachelaw_impl.prefix.request import MediaItem
 
 HybridCache = PrefixCache
 
 __all__ = [
+    "POLICY_NAMES",
     "Allocation",
+    "EvictionOrder",
     "HybridCache",
     "KVEvent",
     "MediaItem",
     "PrefixCache",
+    "TailLru",
     "Transfer",
     "UnknownRequestError",
+    "Usage",
+    "Visit",
     "block_keys",
 ]

@@ -5,9 +5,11 @@ from collections.abc import Hashable, Iterable
 
 from cachelaw_impl.prefix.allocation import NO_BLOCKS, Allocation, new
 from cachelaw_impl.prefix.events import EventLog
+from cachelaw_impl.prefix.eviction.order import EvictionOrder
+from cachelaw_impl.prefix.eviction.ranked import RankedPool
 from cachelaw_impl.prefix.groups import Group, common_hit
 from cachelaw_impl.prefix.host import ON_HOST, HostTier
-from cachelaw_impl.prefix.pool import BlockPool
+from cachelaw_impl.prefix.pool import BlockPool, LruPool
 from cachelaw_impl.prefix.request import Request, checked
 from cachelaw_impl.prefix.tree import PrefixTree
 
@@ -27,18 +29,22 @@ class Allocator:
         whole_prompt_must_fit: bool,
         host: HostTier | None,
         events: EventLog | None,
+        order: EvictionOrder | None,
     ) -> None:
         self._num_blocks, self._block_size, self._lookahead = num_blocks, block_size, lookahead
         self._publish_at_once, self._whole_prompt_must_fit = publish_at_once, whole_prompt_must_fit
         self._groups, self._host, self._events = groups, host, events
-        self._pool = BlockPool(num_blocks)
-        self._tree = PrefixTree(num_blocks, block_size, lookahead)
+        self._sliding = tuple(group for group in groups if group.reach)
+        self._tree = tree = PrefixTree(num_blocks, block_size, lookahead, bool(self._sliding))
+        self._ranked = None if order is None else RankedPool(num_blocks, tree, order)
+        self._pool: BlockPool = self._ranked or LruPool(num_blocks, tree)
         self._running: dict[Hashable, Request] = {}
         self._unpublished: dict[Request, None] = {}
-        self._sliding = tuple(group for group in groups if group.reach)
         self._no_blocks = NO_BLOCKS if len(groups) == 1 else Allocation(0, ((),) * len(groups))
         # One table that only grows, a block every `block_size` tokens, allows a few shortcuts.
         self._plain = len(groups) == 1 and not self._sliding and not lookahead
+        # Whether anything but the tree must hear of each block that enters or leaves the cache.
+        self._watched = bool(host or events or self._ranked)
 
     # Admission.
 
@@ -46,7 +52,16 @@ class Allocator:
         self, request: Hashable, state: Request, chunk: int | None, external: int, delayed: bool
     ) -> Allocation | None:
         if self._plain and not self._host and not external and type(external) is int:
-            return self._start_plain(request, state, chunk)
+            allocation = self._start_plain(request, state, chunk)
+        else:
+            allocation = self._start_any(request, state, chunk, external, delayed)
+        if self._ranked and allocation:
+            self._ranked.admit(state, allocation.hit_tokens // self._block_size)
+        return allocation
+
+    def _start_any(
+        self, request: Hashable, state: Request, chunk: int | None, external: int, delayed: bool
+    ) -> Allocation | None:
         size, length = self._block_size, len(state.tokens)
         external = checked("external", external, 0, length - 1)
         chunk = chunk if chunk is None else checked("chunk", chunk, 1)
@@ -154,8 +169,7 @@ class Allocator:
         for group in self._sliding:
             table, end = state.tables[group.index], group.first_needed(position)
             if end and table[end - 1]:
-                first = group.first_needed(state.window_at)
-                self._pool.release(table[first:end], max(0, min(end, state.published) - first))
+                self._give_back(state, group, first := group.first_needed(state.window_at), end)
                 table[first:end] = _GAP * (end - first)
         state.window_at = position
 
@@ -193,7 +207,7 @@ class Allocator:
             start = (
                 max(published, group.first_needed(state.window_at)) if group.reach else published
             )
-            if just_filled and start < end and not (self._host or self._events):
+            if just_filled and start < end and not self._watched:
                 self._tree.publish_last((state,), group.index)
             elif start < end:
                 self._enter(state, group.index, start, end)
@@ -203,7 +217,7 @@ class Allocator:
         """`_schedule` for plain requests whose last token has just filled a block."""
         if not self._publish_at_once:
             self._unpublished.update(dict.fromkeys(states))
-        elif self._host or self._events:
+        elif self._watched:
             for state in states:
                 self._publish(state)
         else:
@@ -217,12 +231,32 @@ class Allocator:
             self._host.name(state, group, start, end)
         if self._events:
             self._events.stored(state, group, start, end)
+        if self._tree.overlaid:
+            self._drop_duplicates()
+
+    def _let_go(self, state: Request) -> None:
+        if self._ranked:
+            self._ranked.leave(state)
+        for group, table in zip(self._groups, state.tables, strict=True):
+            self._give_back(state, group, group.first_needed(state.window_at), len(table))
+
+    def _give_back(self, state: Request, group: Group, first: int, end: int) -> None:
+        self._pool.free(state, group, first, end)
+        self._drop_duplicates()
+
+    def _drop_duplicates(self) -> None:
+        if self._ranked and (dropped := self._ranked.drop_duplicates()):
+            if self._host:
+                self._host.forget(dropped)
+            if self._events:
+                self._events.removed(dropped)
 
     def _take(self, count: int) -> "array[int]":
         """The next free blocks, emptied of what they had cached."""
-        taken, cached = self._pool.take(count)
-        if cached:
-            self._tree.evict(evicted := taken[count - cached :])
+        if not (self._host or self._events):
+            return self._pool.take(count)
+        empty = self._pool.num_empty
+        if evicted := (taken := self._pool.take(count))[empty:]:
             if self._host:
                 self._host.offload(evicted)
             if self._events:
@@ -230,11 +264,7 @@ class Allocator:
         return taken
 
     def _take_one(self) -> int:
-        if self._host or self._events:
-            return self._take(1)[0]
-        if (block := self._pool.take_one()) < 0:
-            self._tree.evict_one(block := -block)
-        return block
+        return self._take(1)[0] if self._watched else self._pool.take_one()
 
 
 def left_after(waiting: int, chunk: int | None) -> int:

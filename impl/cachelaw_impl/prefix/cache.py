@@ -2,6 +2,7 @@
 
 from array import array
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from copy import copy
 from types import MappingProxyType
 from typing import Any, Literal
 
@@ -13,9 +14,11 @@ from cachelaw_impl.prefix.allocation import NO_BLOCKS, Allocation, new
 from cachelaw_impl.prefix.allocator import Allocator, left_after
 from cachelaw_impl.prefix.batch import DecodeBatch
 from cachelaw_impl.prefix.events import EventLog, KVEvent
+from cachelaw_impl.prefix.eviction import EvictionOrder, order_for
 from cachelaw_impl.prefix.groups import make_groups
 from cachelaw_impl.prefix.host import HostTier, Transfer
 from cachelaw_impl.prefix.request import (
+    PLAIN,
     MediaItem,
     Request,
     Tokens,
@@ -23,7 +26,6 @@ from cachelaw_impl.prefix.request import (
     mark_blocks,
     pack_tokens,
 )
-from cachelaw_impl.prefix.tree import PrefixTree
 
 MAX_BLOCKS = 2**30
 NO_ALLOCATIONS: Mapping[Hashable, Allocation] = MappingProxyType({})
@@ -56,6 +58,9 @@ class PrefixCache(Allocator):
     blocks move there and come back on a hit, through the copies that `take_transfers` asks for.
 
     With `events`, the changes to the cached blocks wait for `take_events`.
+
+    `policy` says which cached block is evicted next: one of `POLICY_NAMES`, or an `EvictionOrder`
+    that serves no other cache.
     """
 
     def __init__(
@@ -70,6 +75,7 @@ class PrefixCache(Allocator):
         whole_prompt_must_fit: bool = False,
         host: Policy[bytes] | None = None,
         events: bool = False,
+        policy: str | EvictionOrder = "lru",
     ) -> None:
         if publish not in ("allocation", "commit"):
             raise ValueError(f"publish must be 'allocation' or 'commit', not {publish!r}")
@@ -80,6 +86,7 @@ class PrefixCache(Allocator):
             size,
             checked("lookahead", lookahead, 0),
         )
+        order = order_for(policy)
         super().__init__(
             *shape,
             make_groups(windows, size),
@@ -87,7 +94,11 @@ class PrefixCache(Allocator):
             whole_prompt_must_fit,
             None if host is None else HostTier(host, *shape[1:]),
             EventLog(*shape) if events else None,
+            order,
         )
+        if order is not None:
+            order.start(*shape)
+        self._pins: dict[Hashable, Request] = {}
         self._preempted: dict[Hashable, Request] = {}
         self._batch: DecodeBatch | None = None
 
@@ -115,11 +126,13 @@ class PrefixCache(Allocator):
         lora: str | None = None,
         media: Iterable[MediaItem] = (),
         embeds: NDArray[Any] | None = None,
+        priority: int = 0,
     ) -> Allocation | None:
         """Look a prompt up, and give slots to the hit and up to `chunk` tokens more (None: all).
 
         Only requests with equal `salt` and `lora` share, so `lora` must identify the weights and
         not just name them. `embeds` has a row for each token. A refused request is forgotten.
+        A higher `priority` keeps its blocks longer, under a policy that heeds it.
 
         A connector may have the KV of the first `external` tokens. Those beyond the hit get slots
         for it to fill, and the chunk follows them. If there are any and they are `delayed`, there
@@ -129,8 +142,13 @@ class PrefixCache(Allocator):
             raise ValueError(f"request {request!r} has already been admitted")
         packed, size = pack_tokens(tokens, self._vocab_size), self._block_size
         self._check_length(len(packed))
-        marks = mark_blocks(len(packed), size, salt, lora, media, embeds, self._lookahead)
-        return self._start(request, Request(packed, marks), chunk, external, delayed)
+        if salt is None and lora is None and embeds is None and not media:
+            state = Request(packed, PLAIN)
+        else:
+            marks = mark_blocks(len(packed), size, salt, lora, media, embeds, self._lookahead)
+            state = Request(packed, marks)
+        state.priority = checked("priority", priority, -(2**31), 2**31 - 1) if priority != 0 else 0
+        return self._start(request, state, chunk, external, delayed)
 
     def advance(self, request: Hashable, chunk: int | None = None) -> Allocation | None:
         """Give slots to up to `chunk` more of the request's tokens (None: all)."""
@@ -200,23 +218,22 @@ class PrefixCache(Allocator):
             if len(set(names)) < len(names):
                 raise ValueError("a batch has each request once")
             states = list(map(self._find_decoding, names))
-            if not self._plain:
+            # Draft tokens may have left a request a spare block.
+            if not self._plain or any(
+                len(state.tables[0]) * size - len(state.tokens) >= size for state in states
+            ):
                 return self._append_each(names, states, packed)
             batch = self._batch = DecodeBatch(names, states, size)
-        boundary = batch.at_boundary()
-        # Draft tokens may have left a request a spare block.
-        opening = [state for state in boundary if len(state.tokens) == len(state.tables[0]) * size]
-        if len(opening) > self._pool.num_free:
-            self._check_length(max(len(state.tokens) for state in opening) + 1)
-            return None
+        allocations = NO_ALLOCATIONS
+        if opening := batch.full:
+            if len(opening.names) > self._pool.num_free:
+                self._check_length(max(len(state.tokens) for state in opening.requests) + 1)
+                return None
+            allocations = opening.give(self._take(len(opening.names)))
         batch.append(packed)
-        allocations = {}
-        if opening:
-            for state, block in zip(opening, self._take(len(opening)), strict=True):
-                state.tables[0].append(block)
-                allocations[boundary[state]] = new(Allocation, (0, ((block,),)))
-        self._close_blocks(batch.at_boundary())
-        return allocations or NO_ALLOCATIONS
+        if batch.full:
+            self._close_blocks(batch.full.requests)
+        return allocations
 
     def commit(self) -> None:
         """Say that the forward pass has written every slot given out so far."""
@@ -262,21 +279,46 @@ class PrefixCache(Allocator):
         if state := self._running.pop(request, None):
             self._batch = None
             self._unpublished.pop(state, None)
-            if self._plain:
-                self._pool.release(state.tables[0], state.published)
-                return
-            for group, table in zip(self._groups, state.tables, strict=True):
-                first = group.first_needed(state.window_at)
-                self._pool.release(table[first:], max(0, state.published - first))
+            self._let_go(state)
         elif not self._preempted.pop(request, None):
             self._find(request)
 
+    def pin(self, request: Hashable, tokens: int | None = None) -> int:
+        """Keep a running request's first `tokens` (None: all) cached, also after its release,
+        until `unpin` or `reset`. Returns how many that is: those in blocks that can be hit now."""
+        state = self._find(request)
+        if request in self._pins:
+            raise ValueError(f"request {request!r} already has a pin")
+        count = state.published
+        if tokens is not None:
+            count = min(count, checked("tokens", tokens, 0) // self._block_size)
+        if any(
+            group.first_needed(count * self._block_size) < group.first_needed(state.window_at)
+            for group in self._sliding
+            if count
+        ):
+            raise ValueError(f"the window of request {request!r} has moved past that prefix")
+        pin = self._pins[request] = copy(state)
+        pin.tables, pin.published = [table[:count] for table in state.tables], count
+        pin.window_at = count * self._block_size
+        for group, table in zip(self._groups, pin.tables, strict=True):
+            self._pool.hold(table[group.first_needed(pin.window_at) :], 0)
+        return pin.window_at
+
+    def unpin(self, request: Hashable) -> None:
+        """Let a pinned prefix be evicted again."""
+        if request not in self._pins:
+            raise UnknownRequestError(f"there is no pin of a request {request!r}")
+        self._let_go(self._pins.pop(request))
+
     def reset(self) -> bool:
-        """Forget everything cached. False, and no change, while a request is running."""
+        """Forget everything cached, and the pins. False, and no change, while a request runs."""
         if self._running:
             return False
+        for request in list(self._pins):
+            self.unpin(request)
         self._pool.forget_contents()
-        self._tree = PrefixTree(self._num_blocks, self._block_size, self._lookahead)
+        self._tree.clear()
         if self._host:
             self._host.clear()
         if self._events:

@@ -76,6 +76,11 @@ class HostTier:
                 self._slots[name] = self._spare.pop() if self._spare else len(self._slots)
                 self.transfers.append(Transfer(True, block, self._slots[name]))
 
+    def forget(self, duplicates: Iterable[int]) -> None:
+        """These have left the cache, but what they held is still there."""
+        for block in duplicates:
+            del self._names[block]
+
     def load(self, request: Request, wanted: list[tuple[int, int, bytes]]) -> None:
         """Copy what was reserved into the blocks that the request has since been given."""
         for group, index, name in wanted:

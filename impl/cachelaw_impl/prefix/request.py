@@ -1,6 +1,7 @@
 """A request, with its identity in the form that the tree compares."""
 
 import hashlib
+import sys
 from array import array
 from collections.abc import Iterable, Sequence
 from operator import index
@@ -9,11 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from cachelaw_impl.prefix.indices import INT32
+
 Tokens = Sequence[int] | NDArray[np.integer[Any]]
 Marks = dict[int, bytes]
 
-_INT32 = np.dtype(np.int32)
-_PLAIN: Marks = {0: b"plain"}
+PLAIN: Marks = {0: b"plain"}
+_SIGNS = slice(3 if sys.byteorder == "little" else 0, None, 4)  # The highest byte of each token.
+_UINT32 = np.dtype(np.uint32)
 
 
 class MediaItem(NamedTuple):
@@ -37,10 +41,12 @@ class Request:
         "loading",
         "marked",
         "marks",
+        "priority",
         "published",
         "quiet",
         "tables",
         "tokens",
+        "visit",
         "waiting",
         "window_at",
     )
@@ -52,6 +58,8 @@ class Request:
     quiet: int  # How many more tokens would neither take, fill nor release a block.
     loading: bool
     digests: list[bytes]  # The host tier's.
+    priority: int
+    visit: Any  # The eviction order's, if there is one.
 
     def __init__(self, tokens: "array[int]", marks: Marks) -> None:
         self.tokens = tokens
@@ -67,9 +75,14 @@ class Request:
 def pack_tokens(tokens: Tokens, vocab_size: int) -> "array[int]":
     """A checked copy of the tokens, four bytes each."""
     if isinstance(tokens, np.ndarray):
-        if tokens.dtype is not _INT32 or tokens.ndim != 1:
+        if tokens.dtype is not INT32 or tokens.ndim != 1:
             tokens = _as_int32(tokens, vocab_size)
-        packed = array("I", tokens.tobytes())
+        if len(tokens) > 2048 and tokens.flags.c_contiguous:
+            (packed := array("I")).frombytes(tokens.data.cast("B"))
+        else:
+            packed = array("I", raw := tokens.tobytes())
+            if vocab_size == 2**31 and len(raw) < 1024 and raw[_SIGNS].isascii():
+                return packed
     elif isinstance(tokens, bytes | bytearray | str):
         raise TypeError(f"tokens must be integers, not {type(tokens).__name__}")
     else:
@@ -81,7 +94,7 @@ def pack_tokens(tokens: Tokens, vocab_size: int) -> "array[int]":
             raise TypeError(f"tokens must be a sequence of integers: {error}") from None
     # Read as unsigned, a negative token is too large. argmax starts up faster than max.
     if len(packed) > 24:
-        largest = packed[np.frombuffer(packed, np.uint32).argmax()]
+        largest = packed[np.frombuffer(packed, _UINT32).argmax()]
     else:
         largest = max(packed, default=0)
     if largest >= vocab_size:
@@ -115,14 +128,12 @@ def mark_blocks(
 
     A position belongs to the first block that depends on it, `lookahead` positions earlier.
     """
-    if salt is None and lora is None and embeds is None and not media:
-        return _PLAIN
     parts: dict[int, list[object]] = {}
     for name, value in (("salt", salt), ("lora", lora)):
         if value is not None:
             parts.setdefault(0, []).append((name, _plain_string(name, value)))
     end = 0
-    for identifier, offset, size in sorted(media, key=lambda item: item[1]):
+    for identifier, offset, size in sorted(media or (), key=lambda item: item[1]):
         item = (_plain_string("a media identifier", identifier), index(offset), index(size))
         if offset < end or not 1 <= size <= length - offset:
             raise ValueError(
@@ -140,7 +151,7 @@ def mark_blocks(
             rows = embeds[start and start + lookahead : start + lookahead + block_size]
             part = ("embeds", str(rows.dtype), rows.shape, hashlib.sha256(rows.tobytes()).digest())
             parts.setdefault(start // block_size, []).append(part)
-    return _PLAIN | {block: repr(items).encode() for block, items in parts.items()}
+    return PLAIN | {block: repr(items).encode() for block, items in parts.items()}
 
 
 def checked(name: str, value: int, least: int, most: int = 2**31) -> int:

@@ -51,7 +51,8 @@ class Runs:
             place = parent << OFFSET_BITS | offset
             self._forks[place] = self._forks.get(place, 0) + 1
             self._num_children[parent] += 1
-            self.last_fork[parent] = max(self.last_fork[parent], offset)
+            if offset > self.last_fork[parent]:
+                self.last_fork[parent] = offset
         return run
 
     def erase(self, run: int, start: int, end: int) -> None:
@@ -59,12 +60,23 @@ class Runs:
         blocks = self.blocks[run]
         if 4 * end == len(blocks) and self.last_fork[run] <= start:
             del blocks[4 * start :], self.tokens[run][start * self._block_bytes :]
-            if start and not self.may_have_holes[run]:
+            if not start:
+                run = self._remove(run)
+            if not self.may_have_holes[run]:
                 return
         else:
             blocks[4 * start : 4 * end] = HOLE * (end - start)
             self.may_have_holes[run] = True
         self.prune(run)
+
+    def unforked(self, run: int, most: int) -> int:
+        """How many of a run's last blocks, up to `most`, no branch depends on."""
+        length, fork = len(self.blocks[run]) // 4, self.last_fork[run]
+        least = max(0, length - most)
+        while fork > least and (run << OFFSET_BITS | fork) not in self._forks:
+            fork -= 1
+        self.last_fork[run] = fork
+        return length - max(fork, least)
 
     def prune(self, run: int) -> None:
         """Cut off the holes that end a run, so that memory follows the live blocks."""
@@ -82,17 +94,18 @@ class Runs:
 
     def _remove(self, run: int) -> int:
         """Drop an empty run, and return its parent."""
-        (place,) = PLACE.unpack_from(self.edge[run])
-        del self.child_at[self.edge[run]]
+        (place,) = PLACE.unpack_from(edge := self.edge[run])
+        del self.child_at[edge]
         self.edge[run], self.may_have_holes[run] = b"", False
         self._spare.append(run)
-        if parent := place >> OFFSET_BITS:
+        parent: int = place >> OFFSET_BITS
+        if parent:
             if remaining := self._forks.pop(place) - 1:
                 self._forks[place] = remaining
             self._num_children[parent] -= 1
             if not self._num_children[parent]:
                 self.last_fork[parent] = 0
-        return int(parent)
+        return parent
 
     def swap_with_tail(self, run: int, parent: int, offset: int) -> None:
         """A childless run changes places with its parent's childless end."""

@@ -10,9 +10,10 @@ from collections.abc import Iterable
 from struct import Struct
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cachelaw_impl.prefix.duplicates import Duplicates
-from cachelaw_impl.prefix.pool import FEW, as_index
+from cachelaw_impl.prefix.indices import FEW, INT32, as_index
 from cachelaw_impl.prefix.request import Request
 from cachelaw_impl.prefix.runs import HOLE, OFFSET_BITS, OFFSET_MASK, PLACE, Runs
 
@@ -26,49 +27,54 @@ class PrefixTree:
     """Each group's texts begin with a mark of their own. With a lookahead, a block is filed under
     the tokens that many positions on, and the first few join that mark."""
 
-    def __init__(self, num_blocks: int, block_size: int, lookahead: int = 0) -> None:
-        self._block_size, self._lookahead = block_size, lookahead
+    def __init__(self, num_blocks: int, block_size: int, lookahead: int, windows: bool) -> None:
+        self._block_size, self._lookahead, self._windows = block_size, lookahead, windows
         self._block_bytes = 4 * block_size
-        self._runs = Runs(self._block_bytes)
-        self._duplicates = Duplicates(num_blocks)
         self._place = array("q", [0]) * (num_blocks + 1)  # Meaningful while a block is cached.
         self._place_view = np.frombuffer(self._place, np.int64)
+        self.overlaid: array[int] | None = None
+        """If set, it collects the blocks that get a younger duplicate."""
+        self.clear()
+
+    def clear(self) -> None:
+        self._runs, self._duplicates = Runs(self._block_bytes), Duplicates(len(self._place))
+        self._spare_copies: dict[int, int] = {}  # How many each run has, if any.
 
     def lookup(self, request: Request, group: int, limit: int, holes: bool) -> "array[int]":
         """The row of at most `limit` cached blocks that starts a text, unbroken or with holes."""
-        runs, hit, run, offset = self._runs, array("i"), 0, 0
-        while len(hit) < limit:
-            run, offset, count, _ = self._follow(run, offset, request, group, len(hit), limit)
+        hit, run, offset, found = array("i"), 0, 0, 0
+        while found < limit:
+            run, offset, count, _ = self._follow(run, offset, request, group, found, limit)
             if not count:
                 break
-            blocks = runs.blocks[run][4 * offset : 4 * (offset + count)]
-            if runs.may_have_holes[run] and not holes:
-                gaps = np.flatnonzero(np.frombuffer(blocks, np.int32) == 0)
+            blocks = self._runs.blocks[run][4 * offset : 4 * (offset + count)]
+            if self._runs.may_have_holes[run] and not holes:
+                gaps = np.flatnonzero(np.frombuffer(blocks, INT32) == 0)
                 if len(gaps):
                     blocks, limit = blocks[: 4 * gaps.item(0)], 0
             hit.frombytes(blocks)
-            offset += count
+            offset, found = offset + count, found + count
         return hit
 
     def publish(self, request: Request, group: int, start: int, end: int) -> None:
         """Enter the blocks `start` to `end` of a table. The one before is in the tree, or 0."""
-        runs, table, place = self._runs, request.tables[group], 0
+        table, run, offset = request.tables[group], 0, 0
         if start:
             before = table[start - 1]
             place = self._place[before] + 1 if before else self._bridge(request, group, start)
-        run, offset = place >> OFFSET_BITS, place & OFFSET_MASK
+            run, offset = place >> OFFSET_BITS, place & OFFSET_MASK
         while start < end:
             run, offset, count, edge = self._follow(run, offset, request, group, start, end)
             if count:
                 blocks = table[start : start + count]
                 self._overlay(run, offset, blocks)
             else:
-                count = _unmarked_until(request, start, end) - start
+                count = (_unmarked_until(request, start, end) if request.marked else end) - start
                 blocks = table[start : start + count]
                 run, offset = self._attach(run, offset, edge, request, start, blocks)
             self._locate(blocks, run << OFFSET_BITS | offset)
             offset, start = offset + count, start + count
-        if runs.depth[run] >= STRAIGHTEN_FROM_DEPTH:
+        if self._runs.depth[run] >= STRAIGHTEN_FROM_DEPTH:
             self._straighten(run)
 
     def publish_last(self, requests: Iterable[Request], group: int) -> None:
@@ -91,39 +97,80 @@ class PrefixTree:
                 self.publish(request, group, index, index + 1)
 
     def evict(self, blocks: "array[int]") -> None:
-        """Forget what cached blocks hold. A release lines them up as descending stretches."""
-        if len(blocks) > FEW:
-            index = as_index(blocks)
-            if (
-                self._duplicates.next
-                and (doubled := self._duplicates.has_duplicate.take(index)).any()
-            ):
-                for position in np.flatnonzero(doubled).tolist():
-                    doubled[position] = self._drop_duplicate(blocks[position])
-                if not len(index := index[~doubled]):
-                    return
-            places = self._place_view.take(index)
-            breaks = (places[:-1] - places[1:] != 1).nonzero()[0].tolist()
-            first = 0
-            for last in (*breaks, len(places) - 1):
-                self._erase(places.item(last), last - first + 1)
-                first = last + 1
-            return
-        lowest = count = 0
-        for block in blocks:
-            if block in self._duplicates.next and self._drop_duplicate(block):
-                continue
-            place = self._place[block]
-            if count and place != lowest - 1:
-                self._erase(lowest, count)
-                count = 0
-            lowest, count = place, count + 1
-        if count:
-            self._erase(lowest, count)
+        """Forget what cached blocks hold. They come as descending stretches of runs."""
+        places, first, end = self._place, 0, len(blocks)
+        while first < end:
+            top = places[blocks[first]]
+            run, stop = top >> OFFSET_BITS, (top & OFFSET_MASK) + 1
+            if self._windows or run in self._spare_copies:
+                self._evict_scattered(blocks[first:])
+                return
+            # Here a block leaves only after all that follow it, so a stretch shows by its ends.
+            count = stop if stop < end - first else end - first
+            if places[blocks[first + count - 1]] != top - count + 1:
+                count, too_many = 1, count
+                while (tried := (count + too_many) // 2) > count:
+                    if places[blocks[first + tried - 1]] == top - tried + 1:
+                        count = tried
+                    else:
+                        too_many = tried
+            self._runs.erase(run, stop - count, stop)
+            first += count
 
     def evict_one(self, block: int) -> None:
-        if not (block in self._duplicates.next and self._drop_duplicate(block)):
-            self._erase(self._place[block], 1)
+        if block in self._duplicates.next:
+            self.drop_duplicate(block)
+        else:
+            offset = (place := self._place[block]) & OFFSET_MASK
+            self._runs.erase(place >> OFFSET_BITS, offset, offset + 1)
+
+    def before(self, block: int) -> int:
+        """The block that a cached one follows, or 0."""
+        if not (place := self._place[block]) & OFFSET_MASK:
+            (place,) = PLACE.unpack_from(self._runs.edge[place >> OFFSET_BITS])
+        row, offset = self._runs.blocks[place >> OFFSET_BITS], place & OFFSET_MASK
+        return int(_BLOCK.unpack_from(row, 4 * offset - 4)[0]) if offset else 0
+
+    def unfollowed(self, block: int, most: int) -> int:
+        """How many of a block and those before it in its run, up to `most`, could go one after
+        another, each with nothing left to follow it."""
+        run, offset = self._place[block] >> OFFSET_BITS, self._place[block] & OFFSET_MASK
+        is_last = 4 * offset + 4 == len(self._runs.blocks[run])
+        return self._runs.unforked(run, most) if is_last else 0
+
+    def duplicated(self, index: NDArray[np.intp]) -> list[int]:
+        """Where in a row of cached blocks there is one with a duplicate."""
+        if not self._duplicates.next:
+            return []
+        positions: list[int] = self._duplicates.has_duplicate.take(index).nonzero()[0].tolist()
+        return positions
+
+    def drop_duplicate(self, block: int) -> int:
+        """Forget a block that has duplicates, and return one. The oldest left serves the hits."""
+        following, place = self._duplicates.remove(block), self._place[block]
+        run, at = place >> OFFSET_BITS, 4 * (place & OFFSET_MASK)
+        if _BLOCK.unpack_from(self._runs.blocks[run], at)[0] == block:
+            _BLOCK.pack_into(self._runs.blocks[run], at, following)
+        if remaining := self._spare_copies.pop(run) - 1:
+            self._spare_copies[run] = remaining
+        return following
+
+    def _evict_scattered(self, blocks: "array[int]") -> None:
+        if len(blocks) <= FEW:
+            for block in blocks:
+                self.evict_one(block)
+            return
+        index, kept = as_index(blocks), []
+        for position in self.duplicated(index):
+            if blocks[position] in self._duplicates.next:  # Its last twin may just have gone.
+                self.drop_duplicate(blocks[position])
+                kept.append(position)
+        places = self._place_view.take(np.delete(index, kept) if kept else index)
+        first, breaks = 0, (places[:-1] - places[1:] != 1).nonzero()[0].tolist()
+        for last in (*breaks, len(places) - 1) if len(places) else ():
+            offset = (place := places.item(last)) & OFFSET_MASK
+            self._runs.erase(place >> OFFSET_BITS, offset, offset + last - first + 1)
+            first = last + 1
 
     def _bridge(self, request: Request, group: int, end: int) -> int:
         """The place of a text's block `end`. Holes lead there, where nothing else does."""
@@ -149,10 +196,6 @@ class PrefixTree:
         runs.tokens[run] += memoryview(request.tokens)[first : first + len(blocks) * size]
         runs.blocks[run] += blocks
         return run, offset
-
-    def _erase(self, place: int, count: int) -> None:
-        offset = place & OFFSET_MASK
-        self._runs.erase(place >> OFFSET_BITS, offset, offset + count)
 
     def _follow(
         self, run: int, offset: int, request: Request, group: int, start: int, end: int
@@ -200,18 +243,11 @@ class PrefixTree:
         for index, (oldest, block) in enumerate(zip(old, blocks, strict=True), offset):
             if oldest:
                 self._duplicates.add(oldest, block)
+                self._spare_copies[run] = self._spare_copies.get(run, 0) + 1
+                if self.overlaid is not None:
+                    self.overlaid.append(oldest)
             else:
                 _BLOCK.pack_into(row, 4 * index, block)
-
-    def _drop_duplicate(self, block: int) -> bool:
-        """Let the oldest of a block's duplicates serve in its stead. False if it has none left."""
-        if block not in self._duplicates.next:
-            return False
-        following, place = self._duplicates.remove(block), self._place[block]
-        row, at = self._runs.blocks[place >> OFFSET_BITS], 4 * (place & OFFSET_MASK)
-        if _BLOCK.unpack_from(row, at)[0] == block:
-            _BLOCK.pack_into(row, at, following)
-        return True
 
     def _straighten(self, run: int) -> None:
         """Make a deep leaf part of its parent, and the parent's end the branch.

@@ -9,7 +9,7 @@ Read `model` first. Each file after it adds one matter, with its laws beside the
     garbage     what it leaves for the collector    events      what it tells a router
 
 `judge` calls them in turn. `config`, `operations`, `traits` and `caller` say what may be asked,
-`state` is what the judge remembers, and `profiles` has the exact choices of vLLM and SGLang.
+`state` is what the judge remembers, and `profiles` has the exact choices of vLLM, SGLang and ours.
 """
 
 from cachelaw_spec.contract import Contract
@@ -31,7 +31,7 @@ from cachelaw_spec.prefix.operations import (
     Reset,
     Resume,
 )
-from cachelaw_spec.prefix.profiles import sglang, vllm
+from cachelaw_spec.prefix.profiles import orders, sglang, vllm
 from cachelaw_spec.prefix.state import State
 from cachelaw_spec.prefix.traits import Traits
 
@@ -71,5 +71,5 @@ CONTRACT = Contract(
     start=State,
     why_invalid=why_invalid,
     judge=judge,
-    profiles=vllm.PROFILES | sglang.PROFILES,
+    profiles=vllm.PROFILES | sglang.PROFILES | orders.PROFILES,
 )

@@ -10,6 +10,7 @@ from cachelaw_spec.contract import Evidence, Law, Violation
 from cachelaw_spec.copying import replace
 from cachelaw_spec.prefix.operations import Outcome
 from cachelaw_spec.prefix.state import State
+from cachelaw_spec.prefix.traits import Traits
 
 DECODING_MAKES_NO_GARBAGE = Law(
     "prefix.decoding-makes-no-garbage",
@@ -64,6 +65,11 @@ TURNOVERS = 12
 """Growth counts as a leak once it has gone on for this many turnovers of the pool in a row."""
 
 
+def turnovers_to_judge(traits: Traits) -> int:
+    """An eviction policy's memory of what it has evicted may take longer to fill."""
+    return TURNOVERS + traits.remembered_turnovers
+
+
 def note_footprint(before: State, after: State, outcome: Outcome) -> State:
     """A turnover ends when the last request leaves and it held the whole pool.
 
@@ -73,7 +79,8 @@ def note_footprint(before: State, after: State, outcome: Outcome) -> State:
     turnover = before.free_blocks == 0 and len(before.requests) == 1 and not after.requests
     if outcome.footprint is None or not turnover or after.config.host_blocks:
         return after
-    return replace(after, footprints=(*after.footprints[-TURNOVERS:], outcome.footprint))
+    recent = after.footprints[-turnovers_to_judge(after.traits) :]
+    return replace(after, footprints=(*recent, outcome.footprint))
 
 
 def check_bounded(before: State, after: State, outcome: Outcome) -> Evidence:
@@ -83,7 +90,7 @@ def check_bounded(before: State, after: State, outcome: Outcome) -> Evidence:
         observed = f"slices keep {outcome.stranded_bytes} bytes alive that nothing uses"
         yield Violation(BOOKKEEPING_IS_BOUNDED, "outlives eviction", expected, observed)
     sizes = after.footprints
-    if sizes is not before.footprints and len(sizes) > TURNOVERS:
+    if sizes is not before.footprints and len(sizes) > turnovers_to_judge(after.traits):
         yield BOOKKEEPING_IS_BOUNDED
         if all(earlier < later for earlier, later in pairwise(sizes)):
             expected, observed = "the footprint levels off", f"references: {list(sizes)}"

@@ -37,6 +37,9 @@ class Traits:
     counts_objects: bool = trait(
         False, "The adapter reports `new_objects`, `request_lingers` and `footprint`."
     )
+    remembered_turnovers: int = trait(
+        0, "For how many turnovers of the pool eviction may remember what it has evicted."
+    )
     block_sizes: tuple[int, ...] = trait((1, 2, 3, 4, 16), "The block sizes to test with.")
     max_token: int = trait(2**31 - 1, "The largest token id that stands for text.")
     prompt_visible_at: Moment = trait(
@@ -86,6 +89,7 @@ class Traits:
             raise ValueError("max_token is from 255 to 2**31 - 1")
         if (
             min(self.spare_blocks, self.lookahead_tokens, self.max_lookahead) < 0
+            or self.remembered_turnovers < 0
             or not 0 <= self.watermark < 1
         ):
             raise ValueError("counts cannot be negative, and the watermark is from 0 to under 1")

@@ -12,7 +12,7 @@ import numpy as np
 from cachelaw.adapters.adapter import Adapter
 from cachelaw.adapters.objects import count_new_objects, footprint, outlives
 from cachelaw_impl.policy import POLICIES
-from cachelaw_impl.prefix import Allocation, MediaItem, PrefixCache, Transfer
+from cachelaw_impl.prefix import Allocation, EvictionOrder, MediaItem, PrefixCache, Transfer
 from cachelaw_spec import prefix
 from cachelaw_spec.prefix import Outcome
 
@@ -20,7 +20,12 @@ Publish = Literal["allocation", "commit"]
 
 
 class ReferencePrefix:
-    def __init__(self, config: prefix.Config, publish: Publish = "allocation") -> None:
+    def __init__(
+        self,
+        config: prefix.Config,
+        publish: Publish = "allocation",
+        policy: Callable[[], str | EvictionOrder] = lambda: "lru",
+    ) -> None:
         # The laws hold under any policy of the host, so each size of pool tries another.
         policies = list(POLICIES.values())
         host = policies[(config.pool_tokens + config.host_blocks) % len(policies)]
@@ -33,6 +38,7 @@ class ReferencePrefix:
             whole_prompt_must_fit=config.whole_prompt_must_fit,
             host=host(config.host_blocks) if config.host_blocks else None,
             events=config.events,
+            policy=policy(),
         )
         self.groups = range(len(config.windows))
         self.states: dict[str, weakref.ref[Any]] = {}
@@ -47,6 +53,7 @@ class ReferencePrefix:
             lora=repr((prompt.lora.name, prompt.lora.path)) if prompt.lora else None,
             media=[MediaItem(item.identifier, item.offset, item.length) for item in prompt.media],
             embeds=np.array(prompt.embeds, np.float32)[:, None] if prompt.embeds else None,
+            priority=operation.priority,
             **self.options(operation),
         )
         if allocation:

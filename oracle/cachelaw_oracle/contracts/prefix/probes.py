@@ -8,7 +8,7 @@ from cachelaw_oracle.contracts.prefix.scene import contents, drain, one_more
 from cachelaw_oracle.core.history import Step
 from cachelaw_oracle.search.generator import Operations
 from cachelaw_spec.prefix import Abort, Admit, Commit, Config, Prompt, Release
-from cachelaw_spec.prefix.garbage import TURNOVERS
+from cachelaw_spec.prefix.garbage import turnovers_to_judge
 from cachelaw_spec.prefix.state import State
 
 
@@ -19,8 +19,9 @@ def probes(state: State, steps: Sequence[Step]) -> Iterator[Operations]:
     """
     config, unseen = state.config, Prompt((4,) * state.config.block_size)
     turnovers, waiting = 1, [name for name in state.requests if name not in state.running()]
-    if state.traits.counts_objects and config.pool_tokens <= 16 and len(steps) % 4 == 0:
-        turnovers += TURNOVERS
+    more = turnovers_to_judge(state.traits)  # The more it takes, the rarer it is done.
+    if state.traits.counts_objects and config.pool_tokens <= 16 and len(steps) % (more // 3) == 0:
+        turnovers += more
     fills = [_fill(config, turn) for turn in range(turnovers)]
     reuse = (Admit("new", unseen), Commit(), Admit("again", one_more(unseen, config)))
     yield (*drain(state), *map(Abort, waiting), *chain(*fills), *reuse)
