@@ -7,7 +7,7 @@ of a reservation or a view, which no writer gives out. The kernel drops a pin wh
 import ctypes
 import mmap
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from fcntl import F_OFD_GETLK, F_OFD_SETLK, F_RDLCK, F_UNLCK, F_WRLCK, fcntl
 from pathlib import Path
@@ -69,68 +69,56 @@ class Arena:
 
     def write(self, extents: Extents, pieces: Iterable[memoryview]) -> None:
         """Lay the pieces end to end."""
-        targets = (self._enter(*extent) for extent in extents)
-        target = next(targets)
+        at = stop = taken = 0
         for piece in pieces:
-            while (room := len(target)) < len(piece):
-                _copy(target, piece[:room])
-                target, piece = next(targets), piece[room:]
-            _copy(target[: len(piece)], piece)
-            target = target[len(piece) :]
+            while len(piece) > stop - at:
+                if stop > at:
+                    copy(self._bytes[at:stop], piece[: stop - at])
+                piece, (at, stop), taken = piece[stop - at :], extents[taken], taken + 1
+                if self._entered.find(0, at >> _REGION_BITS, (stop >> _REGION_BITS) + 1) >= 0:
+                    self._enter(at >> _REGION_BITS, (stop >> _REGION_BITS) + 1)
+            copy(self._bytes[at : (at := at + len(piece))], piece)
 
-    def read(self, extents: Extents, start: int, target: memoryview) -> None:
-        at = 0
-        for piece in self.pieces(extents, start, len(target)):
-            _copy(target[at : at + len(piece)], piece)
-            at += len(piece)
-
-    def pieces(self, extents: Extents, start: int, length: int) -> Iterator[memoryview]:
+    def pieces(self, extents: Extents, start: int, length: int) -> list[memoryview]:
         """These bytes of an item, in place. They hold only while a snapshot reaches the item."""
-        return (self._bytes[first:stop] for first, stop in self._ranges(extents, start, length))
+        pieces = []
+        for first, stop in extents:
+            if not first < stop <= self.length or (first | stop) % mmap.PAGESIZE:
+                break
+            pieces.append(piece := self._bytes[first + start : stop][:length])
+            if not (length := length - len(piece)):
+                return pieces
+            start = max(0, start - (stop - first))
+        raise DamagedError("a stored item lies outside its extents, or they outside the arena")
 
     def view(self, extents: Extents, length: int) -> memoryview:
         """An item's first bytes, in a copy-on-write mapping that pins them while it exists.
 
         The pin is taken on a description of the file that only the mapping keeps open. So it ends
-        exactly when the last reference to the memory does, here or in a forked child.
+        exactly when the last reference to the memory does, here or in a forked child. The
+        extents must have passed `pieces`.
         """
-        ranges = self._ranges(extents, 0, length)
         memory = mmap.mmap(-1, length, mmap.MAP_PRIVATE)
         address = ctypes.addressof(ctypes.c_char.from_buffer(memory))
         access, flags = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | _MAP_FIXED
         descriptor = self._reopen()
         try:
             _lock(descriptor, F_RDLCK, extents)
-            for first, stop in ranges:
-                if _mmap(address, stop - first, access, flags, descriptor, first) != address:
+            for first, stop in extents:
+                count = min(length, stop - first)
+                if count and _mmap(address, count, access, flags, descriptor, first) != address:
                     raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-                address += stop - first
+                address, length = address + count, length - count
         finally:
             os.close(descriptor)
         return memoryview(memory)
 
-    def _ranges(self, extents: Extents, start: int, length: int) -> list[tuple[int, int]]:
-        ranges: list[tuple[int, int]] = []
-        for first, stop in extents:
-            if not first < stop <= self.length or (first | stop) % mmap.PAGESIZE:
-                break
-            if (room := stop - first - start) >= length:
-                return [*ranges, (first + start, first + start + length)]
-            if room > 0:
-                ranges.append((first + start, stop))
-                length -= room
-            start = max(0, -room)
-        raise DamagedError("a stored item lies outside its extents, or they outside the arena")
-
-    def _enter(self, start: int, stop: int) -> memoryview:
-        """Memory to write to. One call maps its pages at a fifth of the cost of a fault on each."""
-        first, last = start >> _REGION_BITS, (stop - 1 >> _REGION_BITS) + 1
-        if self._entered.find(0, first, last) >= 0:
-            self._entered[first:last] = b"\1" * (last - first)
-            region = first << _REGION_BITS, last - first << _REGION_BITS
-            with suppress(OSError):  # Before Linux 5.14.
-                self._map.madvise(_MADV_POPULATE_READ, *region)
-        return self._bytes[start:stop]
+    def _enter(self, first: int, stop: int) -> None:
+        """Map these regions' pages in one call, at a fifth of the cost of a fault on each."""
+        self._entered[first:stop] = b"\1" * (stop - first)
+        with suppress(OSError):  # Before Linux 5.14.
+            start, length = first << _REGION_BITS, stop - first << _REGION_BITS
+            self._map.madvise(_MADV_POPULATE_READ, start, length)
 
     def close(self) -> None:
         """The mapping goes with the last reference to it, which a traceback may hold."""
@@ -144,7 +132,7 @@ def _lock(descriptor: int, kind: int, extents: Extents) -> None:
         fcntl(descriptor, F_OFD_SETLK, FLOCK.pack(kind, 0, start, stop - start, 0))
 
 
-def _copy(target: memoryview, source: memoryview) -> None:
+def copy(target: memoryview, source: memoryview) -> None:
     if len(source) <= _LONG_COPY_BYTES:
         target[:] = source
     else:  # numpy lets other threads run meanwhile.

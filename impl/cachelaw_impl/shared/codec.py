@@ -6,7 +6,7 @@ are aligned, so that encoding and decoding them copies nothing.
 """
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
@@ -35,6 +35,7 @@ class Encoded(msgspec.Struct, frozen=True):
     tree: bytes
 
 
+_pack, _unpack = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder().decode
 _NONE = Encoded([], 0, msgspec.msgpack.encode(None))
 
 
@@ -49,7 +50,7 @@ def encode(value: object, name: str, limit_bytes: int) -> Encoded:
         place = name + "".join(f"[{step!r:.40}]" for step in encoder.path[:8])
         kind = TypeError if isinstance(error, TypeError) else ValueError
         raise kind(f"cannot store {place}: {error}") from None
-    return Encoded(encoder.data, encoder.length, msgspec.msgpack.encode(tree))
+    return Encoded(encoder.data, encoder.length, _pack(tree))
 
 
 class _Encoder:
@@ -70,6 +71,10 @@ class _Encoder:
         if kind is str:
             self.claim(len(value))
             return value if value.isascii() else ["str", value.encode("utf-8", "surrogatepass")]
+        if tensors.is_tensor(value):
+            dtype, shape, length = tensors.describe(value)
+            offset = self.place(tensors.raw(value, length)) if self.claim(length) else 0
+            return ["tensor", offset, dtype, shape]
         if kind is dict:
             keys = self.children(len(value), zip(value, value, strict=True))
             return ["dict", keys, self.children(0, value.items())]
@@ -95,17 +100,16 @@ class _Encoder:
     def buffer(self, value: Any) -> list[Any]:
         kind = type(value)
         if kind is bytes or kind is bytearray:
-            return [kind.__name__, self.place(len(value), lambda: value, aligned=False), len(value)]
+            offset = self.place(memoryview(value), aligned=False) if self.claim(len(value)) else 0
+            return [kind.__name__, offset, len(value)]
         if kind is np.ndarray or isinstance(value, np.generic):
             array = np.asarray(value)
             if array.dtype.hasobject or array.dtype.isbuiltin == 2:
                 raise TypeError(f"arrays of dtype {array.dtype} are not supported")
-            offset = self.place(array.nbytes, lambda: np.ravel(array).view(np.uint8))
+            has_bytes = self.claim(array.nbytes)
+            offset = self.place(np.ravel(array).view(np.uint8).data) if has_bytes else 0
             description = self.node(dtype_to_descr(array.dtype))
             return ["array" if kind is np.ndarray else "scalar", offset, description, array.shape]
-        if tensors.is_tensor(value):
-            dtype, shape, length = tensors.describe(value)
-            return ["tensor", self.place(length, lambda: tensors.raw(value)), dtype, shape]
         raise TypeError(f"{kind.__module__}.{kind.__qualname__} is not a supported type")
 
     def claim(self, length: int) -> int:
@@ -114,22 +118,20 @@ class _Encoder:
             raise TooLargeError
         return length
 
-    def place(self, length: int, raw: Callable[[], Any], aligned: bool = True) -> int:
+    def place(self, raw: memoryview, aligned: bool = True) -> int:
         """Append bytes to the data, and return their offset."""
-        if not self.claim(length):
-            return 0
         if aligned and (gap := -self.length % _ALIGNMENT):
             self.data.append(_PADDING[:gap])
             self.length += gap
-        self.data.append(memoryview(raw()))
-        self.length += length
-        return self.length - length
+        self.data.append(raw)
+        self.length += len(raw)
+        return self.length - len(raw)
 
 
 def decode(tree: bytes, data: memoryview, device: Any = None) -> Any:
     """The value, as views of `data`. With a device, it shares no memory with `data`."""
     try:
-        return _decode(msgspec.msgpack.decode(tree), data, device)
+        return _decode(_unpack(tree), data, device)
     except _MALFORMED as error:
         raise DamagedError(f"a stored item cannot be decoded: {error}") from error
 
@@ -138,11 +140,11 @@ def _decode(node: Any, data: memoryview, device: Any) -> Any:
     if type(node) is not list:
         return node
     match node:
-        case ["tensor" | "array" | "scalar", offset, *_] if offset < 0:
-            raise ValueError("an offset is negative")  # numpy checks only the far end.
         case ["tensor", offset, dtype, shape]:
             tensor = tensors.view(data, offset, dtype, shape)
             return tensor if device is None else tensors.deliver(tensor, device)
+        case ["array" | "scalar", offset, *_] if offset < 0:
+            raise ValueError("an offset is negative")  # numpy checks only the far end.
         case ["dict", keys, values]:
             pairs = zip(keys, values, strict=True)
             return {_decode(k, data, device): _decode(v, data, device) for k, v in pairs}

@@ -91,11 +91,11 @@ def problems(member: Member) -> list[str]:
             found += _check_chunks(snapshot, records)
             found += _check_arena(snapshot, records, member.store.lengths.arena)
             found += _check_indexes(snapshot, records)
-            found += _check_totals(snapshot.stored_totals, records)
+            found += _check_totals(snapshot.stored_totals(), records)
             settings = member.store.settings
             if any(r.size != item_size(settings, sum(r.parts)) for r in records.values()):
                 found.append("an item's size does not match its length")
-            if snapshot.stored_totals.stored_bytes > settings.capacity_bytes:
+            if snapshot.stored_totals().stored_bytes > settings.capacity_bytes:
                 found.append("the items exceed the capacity")
     except (lmdb.Error, msgspec.DecodeError, DamagedError, ArithmeticError, struct.error) as error:
         found.append(f"the data file cannot be read: {error}")
@@ -149,8 +149,8 @@ def _check_indexes(snapshot: Snapshot, records: dict[bytes, Record]) -> Iterator
     held = Counter(address for lease in leases for address in layout.addresses_in(lease))
     if held != {address: record.leases for address, record in records.items() if record.leases}:
         yield "the leases do not match the counts in the items"
-    if len(leases) != snapshot.stored_totals.leases:
-        yield f"there are {len(leases):,} leases, not {snapshot.stored_totals.leases:,}"
+    if len(leases) != snapshot.stored_totals().leases:
+        yield f"there are {len(leases):,} leases, not {snapshot.stored_totals().leases:,}"
 
 
 def _check_totals(totals: Totals, records: dict[bytes, Record]) -> Iterator[str]:

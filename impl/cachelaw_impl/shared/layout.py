@@ -36,6 +36,7 @@ ADDRESS_BYTES = 41
 ONE = struct.Struct(">cQ")
 TWO = struct.Struct(">cQQ")
 FREE_RANGE = struct.Struct(">QQ")
+_BLAKE = hashlib.blake2b(digest_size=32)
 _CHUNK_KEY = struct.Struct(">Q")
 _FIRST_CHUNK_KEY = CHUNK[0] << 56
 
@@ -133,7 +134,9 @@ def key_bytes(key: str) -> bytes:
 
 def address_of(generation: int, key: bytes) -> bytes:
     """Of one length whatever the key, so that no key is too long or runs into another."""
-    return ONE.pack(ITEM, generation) + hashlib.blake2b(key, digest_size=32).digest()
+    digest = _BLAKE.copy()
+    digest.update(key)
+    return ONE.pack(ITEM, generation) + digest.digest()
 
 
 def generation_of(address: bytes) -> int:

@@ -29,8 +29,16 @@ def relock(environment: lmdb.Environment, directory: Path) -> Locks:
     return locks
 
 
+def oldest_seen(environment: lmdb.Environment, latest: int) -> int:
+    """The last write that every snapshot has seen, and that any later one will."""
+    for write in environment.readers().split()[5::3]:  # After the titles: pid, thread, write.
+        if write != "-":
+            latest = min(latest, int(write))
+    return latest
+
+
 def snapshots(environment: lmdb.Environment) -> list[tuple[int, int]]:
     """For each open snapshot, oldest first, the write that it saw last and its process."""
-    words = environment.readers().split()[3:]  # After the titles: pid, thread, write.
+    words = environment.readers().split()[3:]
     pairs = zip(words[2::3], words[::3], strict=False)
     return sorted((int(write), int(pid)) for write, pid in pairs if write != "-")

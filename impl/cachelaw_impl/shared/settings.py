@@ -105,8 +105,9 @@ def file_lengths(settings: Settings, *, has_arena: bool) -> Lengths:
 def item_size(settings: Settings, length: int) -> int:
     """What an item of this many encoded bytes counts against the capacity: its pages."""
     full, rest = divmod(length, settings.chunk_bytes)
-    chunk = _whole_pages(settings.chunk_bytes + PAGE_HEADER_BYTES)
-    return full * chunk + _whole_pages(rest + PAGE_HEADER_BYTES + INDEX_BYTES)
+    chunk_pages = -(-(settings.chunk_bytes + PAGE_HEADER_BYTES) // PAGE_BYTES)
+    rest_pages = -(-(rest + PAGE_HEADER_BYTES + INDEX_BYTES) // PAGE_BYTES)
+    return PAGE_BYTES * (full * chunk_pages + rest_pages)
 
 
 def _spare_bytes(settings: Settings) -> int:

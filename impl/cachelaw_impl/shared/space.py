@@ -6,7 +6,7 @@ was freed just now would otherwise make a long, old range wait with it.
 """
 
 import mmap
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import islice
 
 import lmdb
@@ -14,18 +14,19 @@ import lmdb
 from cachelaw_impl.shared.arena import Arena
 from cachelaw_impl.shared.errors import DamagedError
 from cachelaw_impl.shared.layout import FREE, FREE_RANGE, ONE, Extents, Tree
+from cachelaw_impl.shared.readers import oldest_seen
 
 _LONGEST_SEARCH = 64
 """How many ranges are searched for adjacent pages."""
 
 
 class Space:
-    """One process's search for room. `oldest_seen` gives the last write that all snapshots saw."""
+    """One process's search for room."""
 
-    def __init__(self, arena: Arena, oldest_seen: Callable[[], int]) -> None:
-        self.arena, self._oldest_seen = arena, oldest_seen
+    def __init__(self, arena: Arena, environment: lmdb.Environment) -> None:
+        self.arena, self._environment = arena, environment
         self._seen = 0
-        """It never goes back, so it is asked for again only when a range is newer."""
+        """A write that all snapshots have seen. It is asked for again when a range is newer."""
         self._next = 0
         """Where to look first. Items mostly go in the order in which they came."""
 
@@ -55,7 +56,7 @@ class Space:
             while more and (key := cursor.key()) < high:
                 start, freed_by = FREE_RANGE.unpack(cursor.value())
                 if freed_by > self._seen and not has_asked:
-                    self._seen, has_asked = self._oldest_seen(), True
+                    self._seen, has_asked = oldest_seen(self._environment, tree.id() - 1), True
                 if freed_by <= self._seen:
                     yield start, ONE.unpack(key)[1]
                 more = cursor.next()

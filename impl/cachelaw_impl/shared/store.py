@@ -32,7 +32,7 @@ from cachelaw_impl.shared.directory import Header
 from cachelaw_impl.shared.errors import BusyError, DamagedError
 from cachelaw_impl.shared.layout import LeaseId, Totals, Tree
 from cachelaw_impl.shared.settings import PAGE_BYTES, PAGE_HEADER_BYTES, file_lengths
-from cachelaw_impl.shared.snapshot import Snapshot, reporting_damage
+from cachelaw_impl.shared.snapshot import SIGNS_OF_DAMAGE, Snapshot, damage
 from cachelaw_impl.shared.space import Space
 from cachelaw_impl.shared.writer import Entry, NewLease, Writer
 
@@ -41,7 +41,8 @@ log = logging.getLogger("cachelaw.shared")
 MAX_SNAPSHOTS = 4096
 Clock = Callable[[], int]
 Result = TypeVar("Result")
-Work = Callable[[Writer], Result]
+Work = Callable[..., Result]
+Arguments = tuple[object, ...]
 
 
 class Store:
@@ -56,10 +57,8 @@ class Store:
         """How long this process has held the write lock, in all."""
         self._path, self._pid = path, os.getpid()
         self.arena: Arena | None = None
-        self._space: Space | None = None
         # Weak references that remove themselves. A WeakSet would double the cost of a snapshot.
         self._snapshots: dict[weakref.ref[Snapshot], int] = {}
-        self._readers: set[weakref.ref[lmdb.Transaction[memoryview]]] = set()
         if create:
             control.words[IDENTITY] = 2**62 + secrets.randbits(62)
         identity = control.words[IDENTITY]
@@ -73,13 +72,13 @@ class Store:
             if header.has_arena:
                 self.arena = Arena(path, lengths.arena, identity, create=create)
                 undo.callback(self.arena.close)
-                self._space = Space(self.arena, self._oldest_seen)
             self.environment = self._open_environment()
             if any(pid == self._pid for _, pid in self.readers()):
                 # A dead process had this id. LMDB clears its snapshots only when this one closes.
                 self.environment.close()
                 self.environment = self._open_environment()
             undo.callback(self.environment.close)
+            self._space = Space(self.arena, self.environment) if self.arena else None
             # A new file is sparse, and so may a copied one be.
             allocate(path / DATA_FILE, self.lengths.data)
             self._reader_locks = readers.relock(self.environment, path)
@@ -128,8 +127,6 @@ class Store:
         except lmdb.ReadersFullError:
             raise BusyError(f"the limit of {MAX_SNAPSHOTS:,} transactions are open") from None
         self._snapshots[weakref.ref(snapshot, self._snapshots.pop)] = holder
-        if not snapshot.damage:
-            self._readers.add(weakref.ref(snapshot.tree, self._readers.discard))
         return snapshot
 
     def totals(self) -> Totals:
@@ -142,48 +139,39 @@ class Store:
     def commit(
         self, clock: Clock, generation: int, entries: Sequence[Entry], new_lease: NewLease | None
     ) -> list[bool]:
-        """Which entries the cache now holds."""
+        """Which entries the cache now holds.
 
-        def decide(writer: Writer, chunk_bytes: int = self.settings.chunk_bytes) -> list[bool]:
-            if writer.totals.generation != generation:
-                return []
-            return writer.commit(entries, new_lease, chunk_bytes, self.lengths)
-
+        Large offers get pages of the arena first, and are copied there without the lock. Such a
+        reservation is only a pin: LMDB is not written until the commit.
+        """
+        arena, least, large = self.arena, self.settings.arena_from_bytes, []
+        for entry in entries:
+            if entry.size >= least and not entry.stored:
+                large.append(entry)
         try:
-            self._copy_ahead(entries)
-            # There may be pages enough, but in no runs as long as a chunk.
-            kept = self.write(clock, decide, lambda w: decide(w, PAGE_BYTES - PAGE_HEADER_BYTES))
-        finally:
-            for entry in entries:
-                if entry.reserved and self.arena:
-                    self.arena.unpin(entry.reserved)
-        return kept or [False] * len(entries)
-
-    def _copy_ahead(self, entries: Sequence[Entry]) -> None:
-        """Reserve pages for the large offers, and fill them without the lock. A reservation is
-        only a pin: LMDB is not written until the commit."""
-        least, room = self.settings.arena_from_bytes, self._space
-        large = [(e, e.pieces) for e in entries if e.size >= least and not callable(e.pieces)]
-        if not (large and room):
-            return
-
-        def reserve(tree: Tree) -> None:
-            for entry, _ in large:
-                if tree.get(entry.address) is None:
-                    entry.reserved = room.find(tree, sum(entry.parts))
-                    if not entry.reserved and self.environment.reader_check():
-                        entry.reserved = room.find(tree, sum(entry.parts))
-                    room.arena.pin(entry.reserved)
-
-        try:
-            room.arena.file.require_ours()
-            self._locked(reserve)
+            if arena and large:
+                arena.file.require_ours()
+                self._locked(self._reserve, large)
+                for entry in large:
+                    if entry.reserved:
+                        arena.write(entry.reserved, entry.pieces)
+            kept = self.write(clock, Writer.commit, generation, entries, new_lease, self.lengths)
         except DamagedError as error:
             self.condemn(error)
-            return
-        for entry, pieces in large:
-            if entry.reserved:
-                room.arena.write(entry.reserved, pieces)
+            kept = None
+        finally:
+            for entry in large:
+                if arena and entry.reserved:
+                    arena.unpin(entry.reserved)
+        return kept or [False] * len(entries)
+
+    def _reserve(self, tree: Tree, entries: list[Entry]) -> None:
+        for entry in entries:
+            if self._space and tree.get(entry.address) is None:
+                entry.reserved = self._space.find(tree, sum(entry.parts))
+                if not entry.reserved and self.environment.reader_check():
+                    entry.reserved = self._space.find(tree, sum(entry.parts))
+                self._space.arena.pin(entry.reserved)
 
     def release(self, take_leases: Callable[[], list[LeaseId]]) -> None:
         def append(tree: Tree) -> None:
@@ -208,26 +196,24 @@ class Store:
             self.condemn(error)
             return advance()  # There are no commits left to keep it apart from.
 
-    def write(self, clock: Clock, work: Work[Result], *fallbacks: Work[Result]) -> Result | None:
-        """Do the work in one transaction. None, with nothing written, for want of free pages or
-        after damage."""
+    def write(self, clock: Clock, work: Work[Result], *arguments: object) -> Result | None:
+        """Call `work` with a Writer, in one transaction. None, with nothing written, for want of
+        free pages or after damage."""
+        chunk_bytes = self.settings.chunk_bytes
         try:
-            return self._persist(clock, work, *fallbacks)
+            try:
+                return self._attempt(clock, chunk_bytes, work, arguments)
+            except lmdb.MapFullError:
+                self.environment.reader_check()
+            with suppress(lmdb.MapFullError):  # What a write frees, the next cannot yet use.
+                self._attempt(clock, chunk_bytes, _rewrite_totals, ())
+            # There may be pages enough, but in no runs as long as a chunk.
+            for each in chunk_bytes, PAGE_BYTES - PAGE_HEADER_BYTES:
+                with suppress(lmdb.MapFullError):
+                    return self._attempt(clock, each, work, arguments)
+            self._note_starvation()
         except DamagedError as error:
             self.condemn(error)
-            return None
-
-    def _persist(self, clock: Clock, work: Work[Result], *fallbacks: Work[Result]) -> Result | None:
-        try:
-            return self._attempt(clock, work)
-        except lmdb.MapFullError:
-            self.environment.reader_check()
-        with suppress(lmdb.MapFullError):
-            self._attempt(clock, _rewrite_totals)  # What a write frees, the next cannot yet use.
-        for each in (work, *fallbacks):
-            with suppress(lmdb.MapFullError):
-                return self._attempt(clock, each)
-        self._note_starvation()
         return None
 
     def churn(self, clock: Clock) -> bool:
@@ -244,9 +230,8 @@ class Store:
     def is_condemned(self) -> bool:
         return bool(self.control.words[DAMAGED])
 
-    @reporting_damage
-    def _locked(self, work: Callable[[Tree], Result]) -> Result:
-        """Work under the write lock. What it does not commit is dropped."""
+    def _locked(self, work: Work[Result], *arguments: object) -> Result:
+        """Call `work` with the tree, under the write lock. What it does not commit is dropped."""
         words, started = self.control.words, 0
         if words[DAMAGED]:
             raise DamagedError("damage has been found in it")
@@ -255,31 +240,37 @@ class Store:
         try:  # Nothing may come before this: an interrupt there would leave the lock held.
             words[WRITER_SINCE] = started = time.monotonic_ns()
             words[WRITER] = self._pid
-            return work(tree)
+            return work(tree, *arguments)
+        except SIGNS_OF_DAMAGE as error:
+            raise damage(error) from error
         finally:
             tree.abort()
             if words[WRITER_SINCE] == started:  # Or the next holder has the lock already.
                 words[WRITER] = 0
             self.held_ns += time.monotonic_ns() - started
 
-    def _attempt(self, clock: Clock, work: Work[Result]) -> Result | None:
+    def _apply(
+        self, tree: Tree, clock: Clock, chunk_bytes: int, work: Work[Result], arguments: Arguments
+    ) -> Result | None:
         words = self.control.words
+        if words[STARVED_BY]:
+            if self.is_starved():
+                return None
+            words[STARVED_BY] = 0
+        now_ns = clock() + words[CLOCK_OFFSET]
+        writer = Writer(tree, self.settings, self.control, self._space, chunk_bytes, now_ns)
+        if lost_ns := writer.totals.now_ns - now_ns:  # The clock has gone back. Ages go on.
+            words[CLOCK_OFFSET] += lost_ns
+        result = work(writer, *arguments)
+        if writer.changed:
+            writer.finish()
+        return result
 
-        def apply(tree: Tree) -> Result | None:
-            if words[STARVED_BY]:
-                if self.is_starved():
-                    return None
-                words[STARVED_BY] = 0
-            now_ns = clock() + words[CLOCK_OFFSET]
-            writer = Writer(tree, self.settings, self.control, self._space, now_ns)
-            if lost_ns := writer.totals.now_ns - now_ns:  # The clock has gone back. Ages go on.
-                words[CLOCK_OFFSET] += lost_ns
-            result = work(writer)
-            if writer.changed:
-                writer.finish()
-            return result
-
-        result = self._locked(apply)
+    def _attempt(
+        self, clock: Clock, chunk_bytes: int, work: Work[Result], arguments: Arguments
+    ) -> Result | None:
+        words = self.control.words
+        result: Result | None = self._locked(self._apply, clock, chunk_bytes, work, arguments)
         # LMDB takes new pages only when it has none to reuse. So if it has taken them from the
         # reserve, less than the reserve is free, and stays so until the oldest snapshot closes.
         if (taken := self.used_bytes() - self.lengths.usable) > words[RESERVE_TAKEN]:
@@ -293,11 +284,6 @@ class Store:
 
     def readers(self) -> list[tuple[int, int]]:
         return readers.snapshots(self.environment)
-
-    def _oldest_seen(self) -> int:
-        """The last write that every snapshot has seen, and that any later one will."""
-        latest: int = self.environment.info()["last_txnid"]
-        return min((seen for seen, _ in self.readers()), default=latest)
 
     def is_starved(self) -> bool:
         if not (culprit := self.control.words[STARVED_BY]):
@@ -341,10 +327,8 @@ class Store:
         that remain, which frees the parent's reader slots. If one is still referred to, say by a
         debugger, the environment must never close, even at exit.
         """
-        for reference in self._snapshots.copy():
-            if snapshot := reference():
-                snapshot.abandon()
-        if self._readers:
+        snapshots = (reference() for reference in self._snapshots.copy())
+        if [snapshot for snapshot in snapshots if snapshot and not snapshot.abandon()]:
             ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
         else:
             self.environment.close()

@@ -1,6 +1,8 @@
 """All that touches torch, which is imported only once a tensor or a device is met."""
 
+import ctypes
 import functools
+import math
 import os
 import sys
 from collections import deque
@@ -45,7 +47,7 @@ def _dtype(name: str) -> Any:
 
 def is_tensor(value: object) -> bool:
     torch = sys.modules.get("torch")
-    return torch is not None and type(value) in (torch.Tensor, torch.nn.Parameter)
+    return torch is not None and (type(value) is torch.Tensor or type(value) is torch.nn.Parameter)
 
 
 def describe(tensor: Any) -> tuple[str, tuple[int, ...], int]:
@@ -57,27 +59,36 @@ def describe(tensor: Any) -> tuple[str, tuple[int, ...], int]:
     return _name(tensor.dtype), tuple(tensor.shape), tensor.nbytes
 
 
-def raw(tensor: Any) -> memoryview:
+class _Memory(ctypes.c_char * 2**46):  # type: ignore[misc]
+    """From some address on. One type serves every length, since to make a type is slow."""
+
+    __slots__ = ("storage",)
+
+
+def raw(tensor: Any, length: int) -> memoryview:
     """The bytes of a tensor that has some: its own memory if that is contiguous and on the CPU."""
-    if tensor.requires_grad or tensor.is_conj() or tensor.is_neg():
+    if not (tensor.is_cpu and tensor.is_contiguous()) or tensor.is_conj() or tensor.is_neg():
         tensor = tensor.detach().resolve_conj().resolve_neg()
-    if _name(tensor.dtype) not in _IN_NUMPY:  # Nor can torch copy all such dtypes.
-        tensor = tensor.view(_dtype(_INTEGERS[tensor.itemsize]))
-    if not (tensor.is_cpu and tensor.is_contiguous()):
+        if _name(tensor.dtype) not in _IN_NUMPY:  # torch cannot copy all such dtypes.
+            tensor = tensor.view(_dtype(_INTEGERS[tensor.itemsize]))
         tensor = tensor.contiguous().cpu()
-    return memoryview(tensor.numpy()).cast("B")
+    if not (address := tensor.data_ptr()):
+        raise TypeError("the tensor has no storage")
+    memory = _Memory.from_address(address)
+    memory.storage = tensor.untyped_storage()
+    return memoryview(memory).cast("B")[:length]
 
 
 def view(data: memoryview, offset: int, dtype_name: str, shape: list[int]) -> Any:
-    torch, dtype = _torch(), _dtype(dtype_name)
-    if 0 in shape:
-        try:
+    torch, dtype, count = _torch(), _dtype(dtype_name), math.prod(shape)
+    try:
+        if not count:
             return torch.empty(shape, dtype=dtype, device="cpu")
-        except RuntimeError as error:
-            raise ValueError(error) from None
-    if dtype_name in _IN_NUMPY:
-        return torch.from_numpy(np.ndarray(shape, dtype_name, data, offset))
-    return torch.from_numpy(np.ndarray(shape, _INTEGERS[dtype.itemsize], data, offset)).view(dtype)
+        if count < 0:
+            raise ValueError("a shape is negative")
+        return torch.frombuffer(data, dtype=dtype, count=count, offset=offset).resize_(shape)
+    except RuntimeError as error:
+        raise ValueError(error) from None
 
 
 def as_device(device: object) -> Any:

@@ -2,6 +2,7 @@
 
 import ctypes
 import threading
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import msgspec
@@ -50,20 +51,22 @@ class Transaction:
         self._snapshot = member.store.snapshot(member.holder)
         self._lock = threading.RLock()
         self._queue: list[_Queued] = []
-        self._touched = False
+        self._touched = self._is_committed = False
         self._deliveries: tensors.Deliveries | None = None
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_exception: object) -> None:
-        self.abort()
+        if not self._is_committed:
+            self.abort()
 
     def __contains__(self, key: str) -> bool:
         """Whether the snapshot has the key. This is not a use of it."""
         with working(), self._lock:
             try:
-                found = self._look_up(self._address(layout.key_bytes(key)))
+                generation = self._snapshot.generation
+                found = self._look_up(layout.address_of(generation, layout.key_bytes(key)))
             except DamagedError:
                 return False
             # After damage, a hit might be a payload that can be neither kept nor copied out.
@@ -78,10 +81,9 @@ class Transaction:
         """Queue a use of a key that the snapshot has. If evicted meanwhile, it is restored."""
         with working(), self._lock:
             record = self._find((self._snapshot.generation, key))
-            address, restore = self._address(layout.key_bytes(key)), self._snapshot.pieces
-            entry = Entry(
-                address, record.parts, record.size, lambda: restore(record), record.checksums
-            )
+            address = layout.address_of(self._snapshot.generation, layout.key_bytes(key))
+            stored = partial(self._snapshot.pieces, record, 0, sum(record.parts))
+            entry = Entry(address, record.parts, record.size, record.checksums, stored=stored)
             self._queue.append(_Queued(key, entry, None, record))
             self._touched = True
 
@@ -112,6 +114,7 @@ class Transaction:
                 self._queue = []
         if self._deliveries:
             self._deliveries.wait()
+        self._is_committed = True
         return answers
 
     def abort(self) -> None:
@@ -149,16 +152,15 @@ class Transaction:
         write to one changes only that view. An item that is not in the arena is copied.
         """
         with working(), self._lock:
-            record, snapshot = self._find(reference), self._snapshot
-            length = record.parts[PAYLOAD_DATA]
-            if not (length and 0 < len(record.extents) <= MAX_VIEW_EXTENTS):
+            record = self._find(reference)
+            if not (record.parts[PAYLOAD_DATA] and 0 < len(record.extents) <= MAX_VIEW_EXTENTS):
                 return self._read(record, PAYLOAD_DATA)
             try:
-                data = snapshot.arena.view(record.extents, length)
-                return codec.decode(snapshot.tree_for(record, PAYLOAD_DATA, data), data)
+                data, tree = self._snapshot.view(record)
             except DamagedError as error:
                 self._member.store.condemn(error)
                 raise
+            return codec.decode(tree, data)
 
     def nbytes(self, reference: Reference) -> int:
         """The length of the buffer that `get` needs."""
@@ -176,9 +178,6 @@ class Transaction:
                     sizes[Reference(layout.generation_of(address), key)] = record.size
         return sizes
 
-    def _address(self, key: bytes) -> bytes:
-        return layout.address_of(self._snapshot.generation, key)
-
     def _look_up(self, address: bytes) -> Record | None:
         try:
             self._snapshot.require_readable()
@@ -188,11 +187,11 @@ class Transaction:
             raise
 
     def _find(self, reference: tuple[int, str]) -> Record:
-        match reference:
-            case [int(generation), key] if 0 <= generation < 2**63:
-                record = self._look_up(layout.address_of(generation, layout.key_bytes(key)))
-            case _:
-                raise TypeError(f"a reference is a generation and a key, not {reference!r:.80}")
+        is_pair = isinstance(reference, (tuple, list)) and len(reference) == 2
+        generation, key = reference if is_pair else (-1, "")
+        if not (isinstance(generation, int) and 0 <= generation < 2**63):
+            raise TypeError(f"a reference is a generation and a key, not {reference!r:.80}")
+        record = self._look_up(layout.address_of(generation, layout.key_bytes(key)))
         if record is None:
             if generation == (current := self._snapshot.generation):
                 why = "it was evicted, or not yet committed when this transaction began"
@@ -214,7 +213,7 @@ class Transaction:
         return codec.decode(tree, target, device)
 
     def _serialize(self, key: bytes, payload: Any, metadata: Any) -> Entry:
-        settings, address = self._settings, self._address(key)
+        settings, address = self._settings, layout.address_of(self._snapshot.generation, key)
         try:
             body = codec.encode(payload, "payload", settings.max_item_bytes)
             notes = codec.encode(metadata, "metadata", settings.max_item_bytes)
@@ -225,7 +224,7 @@ class Transaction:
             return Entry(address)
         pieces = [*body.data, memoryview(body.tree), *notes.data, memoryview(notes.tree + key)]
         sums = (_checksum(body), _checksum(notes)) if settings.checksums else None
-        return Entry(address, parts, size, pieces, sums)
+        return Entry(address, parts, size, sums, pieces)
 
     def _apply(self, request: str | None) -> list[bool]:
         member, generation = self._member, self._snapshot.generation
@@ -254,7 +253,7 @@ def _target(into: Any, length: int) -> memoryview:
     if tensors.is_tensor(into):
         if not (into.is_cpu and into.is_contiguous()):
             raise ValueError("`into` must be contiguous and on the CPU")
-        into = tensors.raw(into) if into.nbytes else bytearray()
+        into = tensors.raw(into, into.nbytes) if into.nbytes else bytearray()
     try:
         view = memoryview(into)
     except TypeError:

@@ -20,9 +20,11 @@ class Entry(msgspec.Struct):
     parts: tuple[int, int, int, int, int] = (0, 0, 0, 0, 0)
     size: int = 0
     """0 if the item is over the size limit."""
-    pieces: list[memoryview] | Callable[[], list[memoryview]] = []
-    """The five parts, end to end. A touch's are fetched only to restore it."""
     checksums: Checksums = None
+    pieces: Sequence[memoryview] = ()
+    """An offer's five parts, end to end."""
+    stored: Callable[[], Sequence[memoryview]] | None = None
+    """Gives those of a touch, which are needed only to restore it."""
     reserved: Extents = ()
     """Where in the arena it has been copied already."""
 
@@ -53,13 +55,20 @@ class Writer:
     """One write transaction. It starts by catching up with the control file."""
 
     def __init__(
-        self, tree: Tree, settings: Settings, control: Control, space: Space | None, now_ns: int
+        self,
+        tree: Tree,
+        settings: Settings,
+        control: Control,
+        space: Space | None,
+        chunk_bytes: int,
+        now_ns: int,
     ) -> None:
         self._tree, self._settings, self._space = tree, settings, space
-        self.changed = False
+        self._chunk_bytes, self.changed = chunk_bytes, False
         self.totals = totals = layout.decode_totals(tree.get(layout.TOTALS, b""))
         totals.now_ns = max(totals.now_ns, now_ns)
-        totals.enter(control.words[GENERATION])
+        if totals.generation != (generation := control.words[GENERATION]):
+            totals.enter(generation)
         if totals.releases != (releases := control.words[RELEASES]):
             for lease in control.releases(totals.releases, releases):
                 self._end_lease(TWO.pack(layout.LEASE, *lease))
@@ -81,29 +90,32 @@ class Writer:
         return min(lengths.usable, lengths.data - index) - used
 
     def commit(
-        self, entries: Sequence[Entry], lease: NewLease | None, chunk_bytes: int, lengths: Lengths
+        self, generation: int, entries: Sequence[Entry], lease: NewLease | None, lengths: Lengths
     ) -> list[bool]:
         """Keep what can be kept, and say which.
 
         Victims add nothing to the tree's budget, since this transaction cannot reuse their pages.
         """
         totals, budget = self.totals, self._budget(lengths)
+        if generation != totals.generation:
+            return [False] * len(entries)
         if lease:
             budget -= 2 * layout.lease_bytes(len(entries))
             if budget < 0 or totals.leases >= MAX_LEASES:
                 return [False] * len(entries)
-        named = {entry.address for entry in entries}
         kept: list[bool] = []
         leased: dict[bytes, None] = {}
         for entry in entries:
-            if record := self._record(entry.address):
+            record = None
+            if (stored := self._tree.get(entry.address)) is not None:
+                record = layout.decode_record(stored)
                 totals.reused += 1
                 if not record.leases:
                     self._tree.delete(layout.order_key(entry.address, record))
             elif entry.size and budget > 0:
                 extents = self._place(entry, budget, lengths)
-                if extents is not None and self._make_room(entry.size, named):
-                    record = self._store(entry, extents, chunk_bytes)
+                if extents is not None and self._make_room(entry.size, entries):
+                    record = self._store(entry, extents)
                     budget -= 2 * INDEX_BYTES + (0 if extents else entry.size)
             if record:
                 if lease and entry.address not in leased:
@@ -162,10 +174,6 @@ class Writer:
                 yield cursor.item()
                 more = cursor.next()
 
-    def _record(self, address: bytes) -> Record | None:
-        stored = self._tree.get(address)
-        return None if stored is None else layout.decode_record(stored)
-
     def _oldest(
         self, wanted_bytes: int, spared: Collection[bytes] = (), from_generation: int = 0
     ) -> list[tuple[bytes, Record]]:
@@ -187,13 +195,13 @@ class Writer:
     def _is_old(self, address: bytes) -> bool:
         return layout.generation_of(address) != self.totals.generation
 
-    def _make_room(self, size: int, spared: Collection[bytes]) -> bool:
+    def _make_room(self, size: int, spared: Sequence[Entry]) -> bool:
         """Evict just enough, or nothing if that cannot be done."""
         if size > self._settings.capacity_bytes - self.totals.leased_bytes:
             return False
         excess = self.totals.stored_bytes + size - self._settings.capacity_bytes
         if excess > 0:
-            victims = self._oldest(excess, spared)
+            victims = self._oldest(excess, {entry.address for entry in spared})
             if sum(record.size for _, record in victims) < excess:
                 return False
             for address, record in victims:
@@ -216,11 +224,10 @@ class Writer:
             return extents
         return () if left >= lengths.for_index else None
 
-    def _store(self, entry: Entry, extents: Extents, chunk_bytes: int) -> Record:
-        totals, pieces = self.totals, entry.pieces
+    def _store(self, entry: Entry, extents: Extents) -> Record:
+        totals, chunk_bytes = self.totals, self._chunk_bytes
         record = Record(totals.next_chunk, chunk_bytes, entry.parts, entry.size, entry.checksums)
-        if callable(pieces):
-            pieces = pieces()
+        pieces = entry.stored() if entry.stored else entry.pieces
         if self._space and extents:
             if not entry.reserved:
                 self._space.arena.file.require_ours()
