@@ -1,7 +1,8 @@
-"""Throughput and latency of 1, 2, 4 and 8 sender processes, each sending as fast as it can.
+"""Throughput and latency of several sender processes, each sending as fast as it can.
 
 A request is a put of a new item with a lease, and its release. The evictor runs. The peer, in the
-same run, is as many processes that copy the same bytes into shared memory under one lock.
+same run, is as many processes that copy the same bytes into shared memory, each into
+its own part of it, with no lock.
 """
 
 import argparse
@@ -17,7 +18,7 @@ import numpy as np
 from cachelaw_impl.shared import Reference, Settings, SharedCache
 
 MIB = 2**20
-CAPACITY = 64 * MIB
+CAPACITY = 256 * MIB
 SIZES = {"64 KiB": MIB // 16, "1 MiB": MIB, "8 MiB": 8 * MIB}
 FORK = multiprocessing.get_context("fork")
 
@@ -40,14 +41,16 @@ def ours():
 
 
 @contextmanager
-def locked_copy():
-    lock, cursor = FORK.Lock(), FORK.RawValue("q")
+def plain_copy():
+    start = 0
 
     def copy(_key, payload):
-        with lock:
-            start = cursor.value if cursor.value + payload.nbytes <= CAPACITY else 0
-            cursor.value = start + payload.nbytes
-            memory[start : cursor.value] = payload.data
+        nonlocal start
+        place, count = multiprocessing.current_process().place
+        part = CAPACITY // count
+        start = start if start + payload.nbytes <= part else 0
+        memory[place * part + start : place * part + start + payload.nbytes] = payload.data
+        start += payload.nbytes
         return True
 
     with tempfile.TemporaryFile(dir="/dev/shm") as file:
@@ -60,8 +63,8 @@ def sender(request, length, seconds, turn, start, results):
     """A process takes a fault at its first store to each page, so it goes round the file first."""
     payload, name = np.ones(length, np.uint8), multiprocessing.current_process().name
     with turn:
-        for number in range(2 * CAPACITY // MIB):
-            request(f"{name} warm {number}", np.ones(MIB, np.uint8))
+        for number in range(2 * CAPACITY // max(length, MIB)):
+            request(f"{name} warm {number}", np.ones(max(length, MIB), np.uint8))
     start.wait()
     times, admitted = [time.perf_counter()], 0
     while times[-1] - times[0] < seconds:
@@ -75,7 +78,8 @@ def measure(request, senders, length, seconds):
     results = FORK.Queue()
     arguments = request, length, seconds, FORK.Lock(), FORK.Barrier(senders), results
     processes = [FORK.Process(target=sender, args=arguments, daemon=True) for _ in range(senders)]
-    for process in processes:
+    for place, process in enumerate(processes):
+        process.place = place, senders
         process.start()
     times, admitted = zip(*(results.get(timeout=120 + seconds) for _ in processes), strict=True)
     for process in processes:
@@ -89,20 +93,32 @@ def measure(request, senders, length, seconds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=1, help="of each measurement")
-    parser.add_argument("--senders", type=int, nargs="+", default=[1, 2, 4, 8])
-    parser.add_argument("--sizes", nargs="+", choices=SIZES, default=["64 KiB", "1 MiB"])
+    parser.add_argument("--senders", type=int, nargs="+", default=[1, 2, 4])
+    parser.add_argument("--sizes", nargs="+", choices=SIZES, default=list(SIZES))
+    parser.add_argument("--repeats", type=int, default=3, help="whose medians are shown")
     arguments = parser.parse_args()
-    with ours() as request, locked_copy() as copy:
+    with ours() as request, plain_copy() as copy:
+        print(
+            "| Item | Senders | Items a second | Gain | The peer's gain | Admitted | Median | p99 |"
+        )
+        print("| --- " * 8 + "|")
         for label in arguments.sizes:
-            for senders in arguments.senders:
-                given = senders, SIZES[label], arguments.seconds
-                rate, share, median, p99 = measure(request, *given)
-                peer_rate, _, _, peer_p99 = measure(copy, *given)
+            runs = [
+                [
+                    [
+                        measure(each, count, SIZES[label], arguments.seconds)
+                        for each in (request, copy)
+                    ]
+                    for count in arguments.senders
+                ]
+                for _ in range(arguments.repeats)
+            ]
+            medians = np.median(runs, axis=0)
+            for count, (own, peer) in zip(arguments.senders, medians, strict=True):
+                gain, peer_gain = own[0] / medians[0, 0, 0], peer[0] / medians[0, 1, 0]
                 print(
-                    f"{label:>6}, {senders} senders: {rate:6,.0f} items/s, "
-                    f"{rate * SIZES[label] / MIB:5,.0f} MiB/s, {share:.1%} admitted, "
-                    f"median {median:.2f} ms, p99 {p99:.2f} ms; "
-                    f"{rate / peer_rate:.2f} of the locked copy, whose p99 is {peer_p99:.2f} ms"
+                    f"| {label} | {count} | {own[0]:,.0f} | {gain:.2f} | {peer_gain:.2f} "
+                    f"| {own[1]:.0%} | {own[2]:.2f} ms | {own[3]:.2f} ms |"
                 )
 
 

@@ -17,7 +17,12 @@ from cachelaw_impl.shared import (
     arena,
     layout,
 )
+from cachelaw_impl.shared.settings import PAGE_BYTES
+from cachelaw_impl.shared.writer import Entry, Writer
 from cachelaw_oracle.concurrency.faults import Victim
+from cachelaw_oracle.contracts.shared.arena import SCOPES
+from cachelaw_oracle.core.history import Step
+from cachelaw_spec.shared import arena as spec
 from caches.shared_helpers import KIB, MIB, get, keys, open_cache, put
 from support import ROOT
 
@@ -222,6 +227,63 @@ def test_verify_finds_space_that_is_lost_or_given_out_twice(cache, start, proble
         last = layout.ONE.pack(layout.FREE, opened.arena.length)
         tree.put(last, layout.FREE_RANGE.pack(start, 0))
     assert problem in " ".join(cache.verify())
+
+
+class Phases:
+    """The real store, taken through the steps of `cachelaw_spec.shared.arena` one at a time."""
+
+    def __init__(self, cache):
+        self.cache, self.store = cache, cache._user().store
+        self.entries, self.snapshots, self.views = {}, {}, {}
+
+    def step(self, operation):
+        store, actor = self.store, getattr(operation, "actor", None)
+        address = layout.address_of(0, getattr(operation, "key", "").encode())
+        match operation:
+            case spec.Reserve(size=size):
+                data = memoryview(operation.key.encode() * size * PAGE_BYTES)
+                entry = Entry(address, (len(data), 0, 0, 0, 0), size=1, pieces=[data])
+                store._locked(store._reserve, [entry])
+                self.entries[actor] = entry
+                starts = (range(*extent, PAGE_BYTES) for extent in entry.reserved)
+                return spec.Outcome(tuple(at // PAGE_BYTES for each in starts for at in each))
+            case spec.Copy():
+                store.arena.write(self.entries[actor].reserved, self.entries[actor].pieces)
+            case spec.Publish():
+                arguments = 0, [self.entries[actor]], None, store.lengths
+                assert store.write(lambda: 0, Writer.commit, *arguments) == [True]
+            case spec.Delete():
+                record = self.cache.begin()._find((0, operation.key))
+                store.write(lambda: 0, Writer._delete, address, record)
+            case spec.Begin():
+                self.snapshots[actor] = store.snapshot()
+            case spec.View():
+                data, _ = self.snapshots[actor].view(self.snapshots[actor].find(address))
+                self.views[actor] = operation.key.encode(), data
+        if isinstance(operation, spec.Publish | spec.Crash) and actor in self.entries:
+            store.arena.unpin(self.entries.pop(actor).reserved)
+        if isinstance(operation, spec.End | spec.Crash):
+            self.snapshots.pop(actor, None)
+        if isinstance(operation, spec.DropView | spec.Crash):
+            self.views.pop(actor, None)
+        return spec.Outcome()
+
+
+def test_the_real_arena_keeps_the_laws_of_the_spec(tmp_path):
+    settings = {"capacity_bytes": 2 * PAGE_BYTES, "max_item_bytes": PAGE_BYTES, "spare_bytes": MIB}
+    random, scope, seen = Random(0), SCOPES[-1], set()
+    with open_cache(tmp_path, **settings) as cache:
+        real, state = Phases(cache), spec.State(scope.config)
+        assert real.store.arena.length == scope.config.pages * PAGE_BYTES
+        for _ in range(6000):
+            valid = [each for each in scope.operations(state) if not spec.why_invalid(state, each)]
+            [operation] = random.choices(valid, [1 if type(o) is spec.Crash else 9 for o in valid])
+            step, before = Step(operation, real.step(operation)), state
+            state, violations, _ = spec.judge(state, operation, step.observation)
+            assert not violations
+            assert all(data == key * len(data) for key, data in real.views.values())
+            seen.update(name for name, test in scope.sometimes.items() if test(before, step, state))
+    assert seen == set(scope.sometimes)
 
 
 def test_a_directory_of_format_1_opens_whole_and_stays_so(tmp_path):

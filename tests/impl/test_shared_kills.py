@@ -23,6 +23,7 @@ from cachelaw_impl.shared import (
     layout,
     membership,
     snapshot,
+    space,
     store,
     writer,
 )
@@ -36,7 +37,8 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning
 PAYLOADS, GRACE = Payloads(6000), 10
 # Every item takes two of the twelve pages.
 FULL = {"capacity_bytes": 48 * KIB, "chunk_bytes": 4080, "grace_seconds": GRACE, "evict_from": 0.8}
-WRITING = {module.__file__ for module in (control, evictor, store, writer)}
+PLACES = {"lmdb": FULL, "arena": FULL | {"arena_from_bytes": 1}}
+WRITING = {module.__file__ for module in (arena, control, evictor, space, store, writer)}
 JOINING = {module.__file__ for module in (control, directory, membership, store)}
 
 
@@ -94,7 +96,7 @@ CALLS = {
 }
 
 
-def kill_at_each_step(path, scenario, stride=1):
+def kill_at_each_step(path, scenario, stride=1, place="arena"):
     """Returns the count of steps, and what a survivor saw, without repeats."""
 
     def prepare():
@@ -104,7 +106,7 @@ def kill_at_each_step(path, scenario, stride=1):
         return scenario(cache)
 
     clock, seen = Clock(), []
-    with open_cache(path, clock, **FULL) as cache:
+    with open_cache(path, clock, **PLACES[place]) as cache:
         put(cache, "ours", item("ours"), lease="held")
         for victim in at_each_step(prepare, WRITING, stride):
             seen.append(look(cache))
@@ -121,21 +123,26 @@ def kill_at_each_step(path, scenario, stride=1):
             figures = cache.statistics()
             left = look(cache), figures.garbage_bytes, figures.snapshot_pids, figures.writer_pid
             assert left == (("ours", 1), 0, (), None), (victim.note, left)
+            assert cache._user().store.arena.pin_within(0, 2**40) is None, victim.note
     return len(seen), [now for now, then in zip(seen, [None, *seen], strict=False) if now != then]
 
 
 @pytest.mark.parametrize(
-    ("scenario", "stride"),
+    ("scenario", "stride", "place"),
     [
-        (a_commit, 1),
-        (a_release, 1),
-        (a_reset, 1),
-        (a_round_of_the_evictor, 5),
-        pytest.param(a_round_of_the_evictor, 1, marks=pytest.mark.long),
+        (a_commit, 1, "arena"),
+        (a_release, 1, "arena"),
+        (a_reset, 1, "arena"),
+        (a_round_of_the_evictor, 5, "arena"),
+        pytest.param(a_commit, 1, "lmdb", marks=pytest.mark.thorough),
+        pytest.param(a_round_of_the_evictor, 1, "arena", marks=pytest.mark.long),
+        pytest.param(a_round_of_the_evictor, 1, "lmdb", marks=pytest.mark.long),
     ],
 )
-def test_a_kill_at_each_step_leaves_all_or_nothing(tmp_path, in_a_small_process, scenario, stride):
-    steps, seen = in_a_small_process(kill_at_each_step, tmp_path, scenario, stride)
+def test_a_kill_at_each_step_leaves_all_or_nothing(
+    tmp_path, in_a_small_process, scenario, stride, place
+):
+    steps, seen = in_a_small_process(kill_at_each_step, tmp_path, scenario, stride, place)
     assert seen == CALLS[scenario]
     assert steps > (150 if scenario is a_commit else 10)
 
@@ -183,7 +190,7 @@ def test_a_kill_at_each_step_of_opening_and_closing(tmp_path, in_a_small_process
 @pytest.mark.parametrize("kills", [8, pytest.param(300, marks=pytest.mark.long)])
 def test_a_cache_whose_only_user_is_killed_at_random_reopens_whole(tmp_path, kills):
     def sender(victim):
-        cache = open_cache(tmp_path, **FULL)
+        cache = open_cache(tmp_path, **PLACES["arena"])
         victim.stop_here()
         for key in map(str, itertools.count()):
             put(cache, key, item(key))
@@ -194,7 +201,7 @@ def test_a_cache_whose_only_user_is_killed_at_random_reopens_whole(tmp_path, kil
             victim.wait()
             victim.resume()
             time.sleep(random.uniform(0.001, 0.01))
-        with open_cache(tmp_path, **FULL) as cache:
+        with open_cache(tmp_path, **PLACES["arena"]) as cache:
             assert (cache.discarded, cache.verify(), look(cache)[1]) == (None, [], 0)
 
 
@@ -207,7 +214,7 @@ def soak_program():
 def test_a_short_soak(soak_program, tmp_path):
     soaked, figures = soak_program["run"](operations=5000, kills=14, parent=tmp_path)
     kills = {name: count for name, count in soaked.faults.items() if name.startswith("kill")}
-    assert (len(kills), sum(kills.values())) == (5, 14)
+    assert (len(kills), sum(kills.values())) == (10, 14)
     assert min(soaked.operations["commits"], soaked.operations["reads"], figures.admitted) > 0
     assert list(tmp_path.iterdir()) == []
 
@@ -222,8 +229,12 @@ def swap_two_chunks(monkeypatch):
     monkeypatch.setattr(writer, "cut", swapping)
 
 
-def ignore_pins(monkeypatch):
-    monkeypatch.setattr(arena.Arena, "pin_within", lambda *_: None)
+def view_without_a_pin(monkeypatch):
+    def view(self, extents, length):
+        pieces = self.pieces(extents, 0, length)
+        return pieces[0] if len(pieces) == 1 else memoryview(bytearray().join(pieces))
+
+    monkeypatch.setattr(arena.Arena, "view", view)
 
 
 def hide_old_items(monkeypatch):
@@ -241,7 +252,12 @@ def hide_old_items(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("spoil", "failure"), [(swap_two_chunks, "wrong read"), (hide_old_items, "lost lease")]
+    ("spoil", "failure"),
+    [
+        (swap_two_chunks, "wrong read"),
+        (view_without_a_pin, "wrong read"),
+        (hide_old_items, "lost lease"),
+    ],
 )
 def test_the_soak_catches_a_wrong_cache(soak_program, tmp_path, monkeypatch, spoil, failure):
     spoil(monkeypatch)

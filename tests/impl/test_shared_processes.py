@@ -276,6 +276,65 @@ def test_the_evictor_of_pid_1_works(tmp_path):
     assert output_of(program, tmp_path, unshared("--pid", "--fork", "--kill-child")) == "1 1"
 
 
+def test_a_second_pid_namespace_is_refused_while_the_first_has_users(tmp_path):
+    program = """
+        try:
+            with open_cache(path) as cache:
+                print(os.getpid(), keys(cache))
+        except OpenError as error:
+            print(error)
+    """
+    container = unshared("--pid", "--fork", "--kill-child")
+    with open_cache(tmp_path) as cache:
+        put(cache, "a")
+        refusal = output_of(program, tmp_path, container)
+        assert "another PID namespace" in refusal
+        assert "shareProcessNamespace" in refusal
+    assert output_of(program, tmp_path, container) == "1 ['a']"
+
+
+def test_the_snapshot_of_a_dead_process_is_cleared_by_one_that_gets_its_id(tmp_path):
+    program = """
+        def child(work):
+            with open("/proc/sys/kernel/ns_last_pid", "w") as file:
+                file.write("99")
+            if not (pid := os.fork()):
+                work(open_cache(path))
+                os._exit(0)
+            return os.waitpid(pid, 0)[0]
+
+        def send(cache):
+            kinds = {type(put(cache, str(n), bytes(MIB))).__name__ for n in range(40)}
+            print(kinds, cache.statistics().snapshot_pids, flush=True)
+
+        with open_cache(path):
+            print(child(lambda cache: (cache.begin(), os.kill(os.getpid(), 9))), child(send))
+    """
+    output = output_of(program, tmp_path, unshared("--pid", "--fork", "--kill-child"))
+    assert output.splitlines() == ["{'Reference'} ()", "100 100"]
+
+
+@pytest.mark.parametrize("is_alone", [False, True])
+def test_a_copy_of_the_directory_costs_a_user_none_of_its_locks(tmp_path, is_alone):
+    """To close any descriptor of a file drops the process's POSIX locks on it, which LMDB uses."""
+
+    def newcomer():
+        with open_cache(path) as other:
+            other.evict()  # It clears the snapshots of the dead.
+            assert other.statistics().snapshot_pids == (os.getppid(),)
+            for number in range(40):
+                put(other, str(number), bytes(MIB if number % 2 else 100 * KIB))
+
+    path, payloads = tmp_path / "cache", [Random(0).randbytes(n) for n in (MIB, 100 * KIB)]
+    with open_cache(path) as cache, nullcontext() if is_alone else running(cache.statistics):
+        references = [put(cache, str(len(payload)), payload) for payload in payloads]
+        with cache.begin() as transaction:
+            shutil.copytree(path, tmp_path / "copy")
+            in_a_fork(newcomer)
+            assert list(map(transaction.get, references)) == payloads
+        assert cache.verify() == []
+
+
 def test_only_abandoned_temporary_caches_are_removed(tmp_path):
     def create():
         put(SharedCache.temporary(small(), tmp_path, evictor=False), "a")
