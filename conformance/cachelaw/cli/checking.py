@@ -5,6 +5,7 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from cachelaw.engines import loads
 from cachelaw.errors import EngineError, InputError
 from cachelaw.reports import terminal
 from cachelaw.run import parallel
@@ -35,10 +36,12 @@ class Checking:
 
     def run(self) -> None:
         """Fill the report. If this is interrupted, it has what was found so far."""
-        for engine in self.engines:
+        for engine, contracts in self._loads():
+            if str(engine) in self.report.unloaded:
+                continue
             runs: dict[int, SubjectRun] = {}
             try:
-                for index, run in self._check_engine(engine):
+                for index, run in self._check_engine(engine, contracts):
                     runs[index] = run
                     save_histories(run, self.save, replay_arguments(engine, self.timeout_seconds))
             except EngineError as error:
@@ -57,16 +60,26 @@ class Checking:
         if self.cover and (unknown := {*self.cover.packages} - {*self.cover.places()}):
             raise InputError(f"--cover: the engine has no Python source named {min(unknown)!r}")
 
-    def _check_engine(self, engine: str | Program) -> Iterator[tuple[int, SubjectRun]]:
+    def _loads(self) -> list[tuple[str | Program, tuple[str, ...]]]:
+        """Under `--in-process` there is one process, and so an engine's first load only."""
+        return [
+            (engine, contracts)
+            for engine in self.engines
+            for contracts in loads(str(engine), self.contracts)[: 1 if self.in_process else None]
+        ]
+
+    def _check_engine(
+        self, engine: str | Program, contracts: tuple[str, ...]
+    ) -> Iterator[tuple[int, SubjectRun]]:
         with connect(
             engine,
-            self.contracts,
+            contracts,
             in_process=self.in_process,
             timeout_seconds=self.timeout_seconds,
             cover=self.cover,
         ) as offered:
             self._offered += offered
-            if len(self.engines) == 1:  # Among several, another may have the name.
+            if len(self._loads()) == 1:  # Among several, another may have the name.
                 self.refuse_absent_names()
             if chosen := [x for x in offered if not self.subjects or x.name in self.subjects]:
                 yield from self._check_subjects(chosen, [peers(x, offered) for x in chosen])

@@ -1,10 +1,12 @@
 """The options of every command that drives an engine."""
 
 import difflib
+import os
 from collections.abc import Sequence
 
 import click
 
+from cachelaw.adapters import devices
 from cachelaw.engines import check_name
 from cachelaw.errors import InputError
 from cachelaw.wire.client import DEFAULT_TIMEOUT_SECONDS
@@ -48,6 +50,19 @@ def _programs(
     return tuple(map(Program, commands))
 
 
+def _ask_for_device(_context: click.Context, _option: click.Parameter, name: str | None) -> None:
+    """Through the environment, it reaches every process that loads an engine."""
+    if name:
+        os.environ[devices.VARIABLE] = name
+
+
+device = click.option(
+    "--device",
+    type=click.Choice(["cpu", "cuda"], case_sensitive=False),
+    callback=_ask_for_device,
+    expose_value=False,
+    help="Where an engine that can use a GPU runs.  [default: cpu]",
+)
 programs = click.option(
     "--exec",
     "programs",

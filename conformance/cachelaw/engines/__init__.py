@@ -19,6 +19,9 @@ from cachelaw.adapters.blame import explain
 from cachelaw.errors import EngineError, InputError
 from cachelaw_spec import contracts
 
+_LOADED_ALONE = {"vllm": "engine"}
+"""A whole vLLM needs a platform, its classes need none, and a process chooses only once."""
+
 
 def bundled_engines() -> dict[str, list[str]]:
     """The bundled engines, each with the contracts that it has adapters for. Imports none."""
@@ -30,6 +33,15 @@ def bundled_engines() -> dict[str, list[str]]:
         ]
         for engine in pkgutil.iter_modules(__path__)
     }
+
+
+def loads(engine: str, wanted: Sequence[str] = ()) -> list[tuple[str, ...]]:
+    """The wanted contracts, or all, in groups that can each be loaded in one process."""
+    alone = _LOADED_ALONE.get(engine)
+    if alone is None or (wanted and alone not in wanted):
+        return [tuple(wanted)]
+    others = tuple(name for name in wanted or bundled_engines()[engine] if name != alone)
+    return [others, (alone,)] if others else [(alone,)]
 
 
 def check_name(engine: str) -> None:
@@ -78,7 +90,8 @@ def load_adapters(engine: str, wanted: Sequence[str] = ()) -> list[Adapter]:
 
 
 def _load_bundled(engine: str, wanted: Sequence[str]) -> list[Adapter]:
-    names = [name for name in bundled_engines()[engine] if not wanted or name in wanted]
+    first = loads(engine, wanted)[0]
+    names = [name for name in bundled_engines()[engine] if not first or name in first]
     modules = [importlib.import_module(f"{__name__}.{engine}.{name}") for name in names]
     return [adapter for module in modules for adapter in module.ADAPTERS]
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
+from cachelaw.adapters.devices import asked_device
 from cachelaw.engines import adapter_file
 from cachelaw.errors import InputError
 from cachelaw.formats.histories import encode_history, save_finding, save_history
@@ -28,6 +29,8 @@ def engine_files(engine: str | Program) -> list[Path]:
 
 def replay_arguments(engine: str | Program, timeout_seconds: float) -> list[str]:
     words = ["--exec", engine.command] if isinstance(engine, Program) else [engine]
+    if asked_device() != "cpu":
+        words += ["--device", asked_device()]
     usual = timeout_seconds == DEFAULT_TIMEOUT_SECONDS
     return words if usual else [*words, "--timeout", f"{timeout_seconds:g}"]
 

@@ -83,6 +83,7 @@ FILE = click.Path(path_type=Path)
     metavar="DIR",
     help="Where the history of each finding is saved.",
 )
+@options.device
 @options.timeout
 @options.in_process
 def check(

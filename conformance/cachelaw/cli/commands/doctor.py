@@ -7,7 +7,7 @@ import sys
 import click
 from rich.text import Text
 
-from cachelaw.engines import bundled_engines
+from cachelaw.engines import bundled_engines, loads
 from cachelaw.errors import EngineError
 from cachelaw.reports import terminal
 from cachelaw.wire.client import connect
@@ -41,14 +41,17 @@ def _row(name: str, loads: bool, details: str) -> tuple[str | Text, ...]:
 
 def _try_engine(name: str) -> tuple[str | Text, ...]:
     try:
-        with connect(name) as subjects:
-            names: dict[str, list[str]] = {}
-            for each in subjects:
-                names.setdefault(each.subject.contract.name, []).append(each.name)
-            listed = "; ".join(f"{contract} ({', '.join(its)})" for contract, its in names.items())
-            return _row(name, True, f"{subjects[0].version}: {listed}")
+        subjects = []
+        for contracts in loads(name):
+            with connect(name, contracts) as loaded:
+                subjects += loaded
     except EngineError as error:
         return _row(name, False, str(error))
+    names: dict[str, list[str]] = {}
+    for each in subjects:
+        names.setdefault(each.subject.contract.name, []).append(each.name)
+    listed = "; ".join(f"{contract} ({', '.join(its)})" for contract, its in names.items())
+    return _row(name, True, f"{subjects[0].version}: {listed}")
 
 
 def _try_back_end(name: str) -> tuple[str | Text, ...]:

@@ -37,6 +37,7 @@ from cachelaw_spec import Violation, contracts
     type=click.Choice(list(contracts()), case_sensitive=False),
     help="`engine` sends the requests of a `scheduler` history to the whole engine.",
 )
+@options.device
 @options.timeout
 @options.in_process
 def replay(

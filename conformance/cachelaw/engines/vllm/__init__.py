@@ -1,4 +1,4 @@
-"""vLLM, releases 0.11.0 to 0.36.0, on a CPU and without a model."""
+"""vLLM, releases 0.11.0 to 0.36.0, without a real model."""
 
 import importlib
 import importlib.util
@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from cachelaw.adapters.devices import hide_gpus
+from cachelaw.adapters.devices import asked_device, hide_gpus
 
 # Before vLLM is imported: a test run must not report usage.
 os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
@@ -39,6 +39,7 @@ def _choose_no_platform() -> None:
     platforms._current_platform = platforms.interface.UnspecifiedPlatform()
 
 
-hide_gpus()
+if asked_device() == "cpu":
+    hide_gpus()
 if not IS_FIRST_ENGINE:
     _choose_no_platform()
