@@ -5,6 +5,7 @@
 import runpy
 import tempfile
 import unittest
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from pathlib import Path
 from unittest.mock import patch
@@ -32,6 +33,8 @@ from vllm.multimodal.processing.processor import (
 from vllm.multimodal.utils import strip_covered_mm_data
 
 from cachelaw_impl.media.vllm import SharedReceiverCache, SharedSenderCache
+from cachelaw_impl.media.vllm.server.front_end import FrontEndCache
+from cachelaw_impl.media.vllm.server.relay import RelayCache
 from cachelaw_impl.shared import Settings, SharedCache
 
 ROOM = 2**16
@@ -183,6 +186,84 @@ class Bridge(unittest.TestCase):
         self.hit("a")
         assert tuple(self.sender.make_stats(delta=True)) == (1, 1)
         assert tuple(self.sender.make_stats()) == (1, 2)
+
+    def test_an_injected_item_leaves_no_lease(self):
+        self.sender.get_and_update_item((item(), []), "a")
+        assert self.cache.statistics().leases == 0
+
+
+class InAServer(unittest.TestCase):
+    def setUp(self):
+        settings = Settings(capacity_bytes=ROOM, min_age_seconds=0)
+        self.cache = SharedCache.temporary(settings, tempfile.gettempdir(), evictor=False)
+        self.addCleanup(self.cache.close)
+        self.first, self.second = self.front_end(), self.front_end()
+        self.core = RelayCache(self.cache)
+        self.worker = SharedReceiverCache(self.cache, in_worker=True)
+
+    def front_end(self, scope=1):
+        cache = FrontEndCache(SharedCache(self.cache.directory, evictor=False), scope=scope)
+        self.addCleanup(cache.close)
+        return cache
+
+    def process(self, front_end, key):
+        """Whether it was a hit, and what is sent."""
+        with front_end.preparing():
+            [hit] = front_end.is_cached([key])
+            return hit, front_end.get_and_update_item(None if hit else (item(1), [update()]), key)[
+                0
+            ]
+
+    def test_the_core_keeps_an_item_that_the_front_end_has_given_up(self):
+        _, sent = self.process(self.first, "a")
+        held = self.core.get_and_update_item(MultiModalKwargsItem(sent.data), "a")
+        del sent
+        self.cache.reset()
+        assert "pixels" not in held
+        assert self.worker.get_and_update_item(held, "a") == item(1)
+        del held
+        assert self.cache.statistics().leases == 0
+
+    def test_after_a_reset_the_core_reads_the_item_or_misses_it_itself(self):
+        _, sent = self.process(self.first, "a")
+        arrived = MultiModalKwargsItem(sent.data)
+        self.cache.reset()
+        assert self.core.get_and_update_item(arrived, "a") == item(1)
+        del sent
+        with self.assertRaises(MultiModalCacheMissError):
+            self.core.get_and_update_item(arrived, "a")
+
+    def test_a_front_end_waits_for_the_one_that_is_processing(self):
+        with ThreadPoolExecutor(1) as pool, self.first.preparing():
+            assert self.first.is_cached(["a"]) == [False]
+            waiting = pool.submit(self.process, self.second, "a")
+            assert not wait([waiting], timeout=0.2).done
+            self.first.get_and_update_item((item(1), [update()]), "a")
+            assert waiting.result()[0]
+
+    def test_the_wait_is_bounded(self):
+        with patch(f"{FrontEndCache.__module__}.MAX_WAIT_SECONDS", 0.05), self.first.preparing():
+            assert self.first.is_cached(["a"]) == [False]
+            assert not self.process(self.second, "a")[0]
+
+    def test_a_processor_that_raises_leaves_no_claim_and_no_lease(self):
+        self.process(self.first, "a")
+        with self.assertRaises(OSError), self.first.preparing():
+            assert self.first.is_cached(["a", "b"]) == [True, False]
+            raise OSError("a broken image")
+        assert self.cache.statistics().leases == 0
+        with patch("time.sleep", side_effect=AssertionError("it waits")):
+            self.process(self.second, "b")
+
+    def test_servers_that_process_differently_share_nothing(self):
+        self.process(self.first, "a")
+        assert self.process(self.second, "a")[0]
+        assert not self.process(self.front_end(scope=2), "a")[0]
+
+    def test_an_injected_item_is_not_stored(self):
+        offered = item()
+        assert self.first.get_and_update_item((offered, []), "a")[0] is offered
+        assert self.cache.statistics().items == 0
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ _FIELDS = {
     "shared": MultiModalSharedField,
 }
 _KINDS = {kind: name for name, kind in _FIELDS.items()}
-_GENERATION = "cachelaw_generation"
+_GENERATION, _SCOPE = "cachelaw_generation", "cachelaw_scope"
 
 
 def encode_item(item: Any) -> dict[str, Any]:
@@ -60,17 +60,28 @@ def _decode_slices(stored: Any) -> Any:
     return type(stored)(map(_decode_slices, stored))
 
 
-def reference_item(reference: Reference) -> Any:
-    """What travels in place of a stored item. The request has the key already.
+def scoped_key(scope: int, mm_hash: str) -> str:
+    """The key in the cache. Senders of different scopes never find each other's items."""
+    return f"{scope:x}/{mm_hash}" if scope else mm_hash
+
+
+def reference_item(reference: Reference, scope: int = 0) -> Any:
+    """What travels in place of a stored item. The request has its hash already.
 
     The scheduler strips the items that the prefix cache covers, unless they have an "address".
     """
-    values = {"address": 0, _GENERATION: reference.generation}
+    values = {"address": 0, _GENERATION: reference.generation, _SCOPE: scope}
     field = MultiModalBatchedField()
     return MultiModalKwargsItem(
         {name: MultiModalFieldElem(data=value, field=field) for name, value in values.items()}
     )
 
 
-def reference_in(item: Any, key: str) -> Reference | None:
-    return Reference(item[_GENERATION].data, key) if _GENERATION in item else None
+def is_reference(item: Any) -> bool:
+    return item is not None and _GENERATION in item
+
+
+def reference_in(item: Any, mm_hash: str) -> Reference | None:
+    if not is_reference(item):
+        return None
+    return Reference(item[_GENERATION].data, scoped_key(item[_SCOPE].data, mm_hash))

@@ -10,6 +10,7 @@ from cachelaw_impl.shared import MissingError, SharedCache
 
 class SharedReceiverCache(BaseMultiModalReceiverCache):  # type: ignore[misc]
     """Replaces references by items. It only reads, so any number may read a request, and again.
+    A large item's tensors look into the cache, and keep its bytes from reuse while they live.
 
     In a worker, a feature without data is one that the scheduler has stripped, and is left so.
     """
@@ -31,7 +32,7 @@ class SharedReceiverCache(BaseMultiModalReceiverCache):  # type: ignore[misc]
             return mm_item
         try:
             with self._cache.begin() as transaction:
-                return decode_item(transaction.get(reference))
+                return decode_item(transaction.view(reference))
         except MissingError:
             raise MultiModalCacheMissError([mm_hash]) from None
 

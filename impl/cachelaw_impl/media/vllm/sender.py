@@ -10,7 +10,14 @@ from typing import Any
 from vllm.multimodal.cache import BaseMultiModalProcessorCache
 from vllm.utils.cache import CacheInfo
 
-from cachelaw_impl.media.vllm.items import decode_item, encode_item, reference_in, reference_item
+from cachelaw_impl.media.vllm.items import (
+    decode_item,
+    encode_item,
+    is_reference,
+    reference_item,
+    scoped_key,
+)
+from cachelaw_impl.media.vllm.leases import hand_over
 from cachelaw_impl.media.vllm.updates import decode_updates, encode_updates
 from cachelaw_impl.shared import Inline, Reference, SharedCache
 
@@ -21,14 +28,16 @@ class SharedSenderCache(BaseMultiModalProcessorCache):  # type: ignore[misc]
     """Stores each item in `cache` before it returns, and sends a reference in its place.
 
     It takes over the handle, which `close` closes. As vLLM's own caches do, it prepares one request
-    at a time. `is_cached_item` and `release` may be called from any thread.
+    at a time. `is_cached_item` and `release` may be called from any thread. Senders share
+    items only if they have the same `scope`, a number that stands for how they process media.
     """
 
-    def __init__(self, cache: SharedCache) -> None:
+    def __init__(self, cache: SharedCache, *, scope: int = 0) -> None:
         super().__init__()
-        self._cache = cache
+        self._cache, self._scope = cache, scope
         self._request: ContextVar[str | None] = ContextVar("lease", default=None)
         self._preparing = f"preparing-{secrets.token_hex(8)}"
+        self._is_preparing = False
         self._found: dict[str, tuple[Reference | Inline, Any]] = {}
         self._stats = self._reported = CacheInfo(hits=0, total=0)
 
@@ -52,32 +61,27 @@ class SharedSenderCache(BaseMultiModalProcessorCache):  # type: ignore[misc]
     def is_cached_item(self, mm_hash: str) -> bool:
         """Whether the item is there now. Another process may evict it at any time."""
         with self._cache.begin() as transaction:
-            return mm_hash in transaction
+            return scoped_key(self._scope, mm_hash) in transaction
 
     def is_cached(self, mm_hashes: list[str]) -> list[bool]:
         """The processor skips what this finds, so that is held until `release_sender_touches`."""
-        with self._cache.begin() as transaction:
-            notes = {key: transaction.metadata(key) for key in mm_hashes if key in transaction}
-            for key in notes:
-                transaction.touch(key)
-            for answer in transaction.commit(self._preparing):
-                self._found[answer.key] = answer, notes[answer.key]
-        return [key in notes for key in mm_hashes]
+        return self._hold([scoped_key(self._scope, each) for each in mm_hashes])
 
     def touch_sender_cache_item(self, mm_hash: str) -> None:
         """`is_cached` has done it."""
 
     def get_and_update_item(self, mm_item: Any, mm_hash: str) -> tuple[Any, Any]:
-        hit = mm_item is None
+        key, hit = scoped_key(self._scope, mm_hash), mm_item is None
         self._stats = CacheInfo(hits=self._stats.hits + hit, total=self._stats.total + 1)
-        return self._reuse(mm_hash) if hit else self._store(mm_hash, *mm_item)
+        return self._reuse(key) if hit else self._store(key, *mm_item)
 
     def release_sender_touches(self) -> None:
+        self._is_preparing = False
         self._found.clear()
         self._cache.release(self._preparing)
 
     def validate_input_item(self, mm_item: Any, mm_hash: str) -> None:
-        if reference_in(mm_item, mm_hash):
+        if is_reference(mm_item):
             raise ValueError("a reference into the shared cache cannot come from a client")
 
     def clear_cache(self) -> None:
@@ -100,35 +104,38 @@ class SharedSenderCache(BaseMultiModalProcessorCache):  # type: ignore[misc]
         lease = self._request.get()
         return self._preparing if lease is None else lease
 
+    def _hold(self, keys: list[str]) -> list[bool]:
+        self._is_preparing = True
+        with self._cache.begin() as transaction:
+            notes = {key: transaction.metadata(key) for key in keys if key in transaction}
+            for key in notes:
+                transaction.touch(key)
+            for answer in transaction.commit(self._preparing):
+                self._found[answer.key] = answer, notes[answer.key]
+        return [key in notes for key in keys]
+
     def _store(self, key: str, item: Any, updates: Any) -> tuple[Any, Any]:
+        # `inject_into_mm_cache` neither asks `is_cached` first, nor releases afterwards.
+        lease = self._lease() if self._is_preparing else self._request.get()
         with self._cache.begin() as transaction:
             try:
                 transaction.offer(key, encode_item(item), encode_updates(updates))
             except (TypeError, ValueError) as error:
                 _log.debug("item %s travels inline: %s", key, error)
                 return item, updates
-            [answer] = transaction.commit(self._lease())
+            [answer] = transaction.commit(lease)
         with self._cache.begin() as transaction:
             if isinstance(answer, Inline) or key not in transaction:
                 return item, updates
             # Another sender may have come first, and the updates must be those of its item.
-            return reference_item(answer), decode_updates(transaction.metadata(key))
+            return reference_item(answer, self._scope), decode_updates(transaction.metadata(key))
 
     def _reuse(self, key: str) -> tuple[Any, Any]:
-        if key not in self._found and not self.is_cached([key])[0]:
+        if key not in self._found and not self._hold([key])[0]:
             raise KeyError(f"{key!r:.80} is not cached, and no item was given")
         answer, notes = self._found[key]
         if isinstance(answer, Reference) and self._lease() != self._preparing:
-            answer = self._hand_over(answer)
-        item = decode_item(answer.payload) if isinstance(answer, Inline) else reference_item(answer)
-        return item, decode_updates(notes)
-
-    def _hand_over(self, held: Reference) -> Reference | Inline:
-        """Put a held item under the caller's lease. After a reset, only its payload can be had."""
-        with self._cache.begin() as transaction:
-            if held.key in transaction:
-                transaction.touch(held.key)
-                if transaction.commit(self._lease()) == [held]:
-                    return held
-        with self._cache.begin() as transaction:
-            return Inline(held.key, transaction.get(held))
+            answer = hand_over(self._cache, answer, self._lease())
+        if isinstance(answer, Inline):
+            return decode_item(answer.payload), decode_updates(notes)
+        return reference_item(answer, self._scope), decode_updates(notes)
