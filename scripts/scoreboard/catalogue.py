@@ -21,17 +21,27 @@ class Bug(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     url: str
     engine: str
     fault: str
-    law: str
+    law: str = ""
     cause: str = "*"
     subject: str = ""
     buggy: str | None = None
     fixed: str | None = None
     beyond: str | None = None
     wrong_cache: str | None = None
+    unaided: bool = False
+    """The search found it before anyone had tuned a generator with this bug in mind."""
+    shares_its_cause: bool = False
+    """The fixed release has another fault with this law and cause, so it only gets the history."""
 
     def __post_init__(self) -> None:
-        if (self.buggy is None) != bool(self.beyond and self.wrong_cache):
-            raise ValueError("give either `buggy`, or both `beyond` and `wrong_cache`")
+        if bool(self.buggy) == bool(self.beyond):
+            raise ValueError("give either `buggy` or `beyond`")
+        if bool(self.law) != bool(self.buggy or self.wrong_cache):
+            raise ValueError("`law` goes with `buggy` or `wrong_cache`")
+
+    @property
+    def number(self) -> str:
+        return self.url.rpartition("/")[2]
 
 
 class Fault(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -41,9 +51,29 @@ class Fault(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     engine: str
     fault: str
     shows_as: tuple[str, ...]
-    """Patterns for `LAW: CAUSE`. The history that is kept is one of the first that matches."""
+    """Patterns for `LAW: CAUSE`. The first is no pattern: it is what the saved history shows."""
     script: str
+    needs: str
+    """The settings and circumstances without which a running engine never meets it."""
     subject: str = "*"
+    reported: tuple[str, ...] = ()
+    """The addresses of others' reports of this very fault."""
+    relatives: tuple[str, ...] = ()
+    """Those of a closely related one."""
+    client_saw: str = ""
+    """What came of it on the whole engine, where that has been tried."""
+    found_by: str = ""
+    """The search that meets it, if the standard one on seed 0 does not."""
+    release: str = ""
+    """The last release that has it, if that is not the current one."""
+
+    @property
+    def seen_on(self) -> str:
+        return self.release or CURRENT[self.engine]
+
+    @property
+    def history(self) -> Path:
+        return ROOT / "examples" / "findings" / "histories" / f"{self.name}.json"
 
     def explains(self, engine: str, subject: str, finding: str) -> bool:
         is_there = engine == self.engine and fnmatchcase(subject, self.subject)
@@ -54,3 +84,7 @@ BUGS = msgspec.toml.decode((HERE / "bugs.toml").read_bytes(), type=dict[str, lis
 FAULTS = msgspec.toml.decode((HERE / "faults.toml").read_bytes(), type=dict[str, list[Fault]])[
     "fault"
 ]
+
+
+def is_explained(engine: str, subject: str, finding: str) -> bool:
+    return any(fault.explains(engine, subject, finding) for fault in FAULTS)

@@ -1,25 +1,27 @@
 """Runs in an engine's environment: the standard search, timed until it meets each wanted bug.
 
-`hunt.py ENGINE OUTPUT` reads the bugs from standard input. Their law and cause only tell when to
-stop. The generator is not told.
+`hunt.py ENGINE RELEASE` reads the bugs from standard input. Their law and cause only tell when to
+stop. A fixed release first gets the history that the buggy one gave.
 """
 
-import json
 import sys
 from collections import defaultdict
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any
 
+import msgspec
 import psutil
 
-from cachelaw.formats.histories import encode_history
+sys.path.append(str(Path(__file__).parent.parent))
+
+from cachelaw.formats.histories import decode_history, encode_history
 from cachelaw.run.runner import peers
 from cachelaw.wire.client import LoadedSubject, connect
 from cachelaw_oracle import Finding, Tally, search
+from cachelaw_oracle.core.checker import rerun
 from cachelaw_oracle.search.shrink import shrink, simpler_fault
-
-Json = dict[str, Any]
+from scoreboard.catalogue import Bug
+from scoreboard.record import Hunt, read_hunt, write_hunt
 
 
 def cpu_seconds() -> float:
@@ -28,41 +30,60 @@ def cpu_seconds() -> float:
     return sum(sum(each.cpu_times()[:4]) for each in (suite, *suite.children(recursive=True)))
 
 
-def is_the_bug(finding: Finding, bug: Json) -> bool:
+def is_the_bug(finding: Finding, bug: Bug) -> bool:
     law, cause = finding.identity
-    return law == bug["law"] and fnmatchcase(cause, bug["cause"])
+    return law == bug.law and fnmatchcase(cause, bug.cause)
 
 
-def hunt(loaded: LoadedSubject, subjects: int, bugs: list[Json]) -> Json:
-    found: Json = {}
+def look_for(loaded: LoadedSubject, subjects: int, bugs: list[Bug]) -> dict[Bug, Hunt]:
+    found: dict[Bug, Hunt] = {}
     started = cpu_seconds()
 
     def watch(tally: Tally) -> bool:
-        for bug in (bug for bug in bugs if bug["url"] not in found):
+        nonlocal started
+        for bug in (bug for bug in bugs if bug not in found):
             for finding in [each for each in tally.findings.values() if is_the_bug(each, bug)]:
-                effort = {"steps": tally.steps, "seconds": cpu_seconds() - started}
+                seconds = cpu_seconds() - started
                 small = shrink(loaded.subject, finding)
                 if simpler_fault(loaded.subject, small):  # Two other faults met in one step.
                     del tally.findings[finding.identity]
                 else:
                     history = encode_history(small.history, loaded.name)
-                    found[bug["url"]] = effort | {"history": history}
+                    found[bug] = Hunt(tally.steps, round(seconds, 1), history)
+                started = cpu_seconds() - seconds  # Shrinking is no part of the next bug's time.
         return len(found) == len(bugs)
 
     tally = search(loaded.subject, watch=watch, shrinks=False, subjects=subjects)
-    return {bug["url"]: {"steps": tally.steps} for bug in bugs} | found
+    return {bug: Hunt(tally.steps) for bug in bugs} | found
 
 
-def main(engine: str, output: str) -> None:
+def try_once_fixed(loaded: LoadedSubject, bug: Bug, searched: Hunt | None) -> Hunt:
+    hunt = read_hunt(bug)
+    assert hunt, f"the buggy release of {bug.url} has not been run"
+    if hunt.history:
+        history = decode_history(hunt.history)
+        hunt.survives = any(is_the_bug(x, bug) for x in rerun(loaded.subject, history).values())
+    hunt.survives |= bool(searched and searched.history)
+    hunt.steps_once_fixed = searched.steps if searched else 0
+    return hunt
+
+
+def main(engine: str, release: str) -> None:
     wanted = defaultdict(list)
-    for bug in json.load(sys.stdin):
-        wanted[bug["law"].partition(".")[0], bug["subject"]].append(bug)
-    results: Json = {}
-    with connect(engine, sorted({contract for contract, _ in wanted})) as subjects:
+    for bug in msgspec.json.decode(sys.stdin.read(), type=list[Bug]):
+        wanted[bug.law.partition(".")[0], bug.subject].append(bug)
+    contracts = sorted({contract for contract, _ in wanted})
+    with connect(engine, contracts, timeout_seconds=3) as subjects:
         by_name = {(each.subject.contract.name, each.name): each for each in subjects}
         for name, bugs in wanted.items():
-            results |= hunt(by_name[name], peers(by_name[name], subjects), bugs)
-    Path(output).write_text(json.dumps(results))
+            loaded = by_name[name]
+            sought = [bug for bug in bugs if bug.buggy == release or not bug.shares_its_cause]
+            hunts = look_for(loaded, peers(loaded, subjects), sought) if sought else {}
+            for bug in bugs:
+                is_buggy = bug.buggy == release
+                write_hunt(
+                    bug, hunts[bug] if is_buggy else try_once_fixed(loaded, bug, hunts.get(bug))
+                )
 
 
 if __name__ == "__main__":

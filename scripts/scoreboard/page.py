@@ -1,119 +1,144 @@
-"""The scoreboard as Markdown, from the results of the runs."""
+"""The scoreboard as Markdown, from the catalogue and from what was measured."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
-from typing import Any
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import get_args
 
 from cachelaw_spec import contracts
-from scoreboard.catalogue import BUGS, CURRENT, FAULTS, Bug, Fault
+from cachelaw_spec.contract import Harm
+from scoreboard import record
+from scoreboard.catalogue import BUGS, CURRENT, FAULTS, ROOT, Bug, Fault, is_explained
+from scoreboard.record import Checked, Hunt, Json
 
-Json = dict[str, Any]
-VERDICTS = ("fail", "pass", "unexercised", "unsupported")
+PAGE = ROOT / "docs/engines/scoreboard.md"
+VERDICTS = ("fail", "pass", "waived", "adapter", "unexercised")
 """Of an engine's subjects, the one whose verdict comes first here speaks for all."""
+LAWS = {law.name: law for contract in contracts().values() for law in contract.laws}
 
 
 @dataclass
 class Scoreboard:
-    reports: Mapping[str, Json]
-    hunts: Mapping[tuple[str, str], Json]
-    histories: dict[str, Json] = field(default_factory=dict)
-    """By the name of its fault, the history that the page links to."""
-    problems: list[str] = field(default_factory=list)
+    checks: Sequence[Checked]
+    hunts: Mapping[Bug, Hunt]
+    histories: Mapping[Fault, Json]
+
+    @classmethod
+    def read(cls) -> "Scoreboard":
+        return cls(
+            record.read_checks(),
+            {bug: hunt for bug in BUGS if bug.buggy and (hunt := record.read_hunt(bug))},
+            {fault: history for fault in FAULTS if (history := record.read_history(fault))},
+        )
+
+    def problems(self) -> Iterator[str]:
+        """Where the catalogue and the measurements disagree."""
+        found = [(x.engine, x.subject, name) for x in self.checks for name in x.findings]
+        for engine, subject, name in found:
+            if not is_explained(engine, subject, name):
+                yield f"unexplained in {engine}, {subject}: {name}"
+        for engine, release in {(each.engine, each.release) for each in self.checks}:
+            if release != CURRENT[engine]:
+                yield f"measured on {release}, which is not current: {engine}"
+        for fault in FAULTS:
+            is_due = not (fault.release or fault.found_by)
+            if is_due and not any(fault.explains(*each) for each in found):
+                yield f"not found: {fault.name}"
+            if fault not in self.histories:
+                yield f"no history: {fault.name}"
+        for bug in (bug for bug in BUGS if bug.buggy):
+            hunt = self.hunts.get(bug)
+            if not hunt or (bug.fixed and hunt.steps_once_fixed is None):
+                yield f"not run: {bug.url}"
+            elif not hunt.history:
+                yield f"missed on {bug.buggy}: {bug.url}"
+            elif hunt.survives:
+                yield f"still found on {bug.fixed}: {bug.url}"
+
+    def page(self) -> str:
+        tables = self.tables()
+        marked = re.compile(r"(<!-- scoreboard: (\w+) -->\n).*?(?=<!-- end -->)", re.DOTALL)
+        return marked.sub(lambda match: match[1] + tables[match[2]], PAGE.read_text())
 
     def tables(self) -> dict[str, str]:
-        within = [bug for bug in BUGS if bug.buggy]
+        engines = [name for name in CURRENT if any(x.engine == name for x in self.checks)]
+        titles = [f"{engine} {CURRENT[engine]}" for engine in engines]
+        worst_first = sorted(self.histories, key=lambda fault: get_args(Harm).index(_harm(fault)))
         return {
-            "faults": _table(("Engine", "Fault", "Shows as", "Evidence"), self._faults()),
+            "faults": _table(
+                ("Harm", "Engine", "Fault", "Needs", "Known?", "A client saw", "Evidence"),
+                map(self._fault, worst_first),
+            ),
             "bugs": _table(
                 ("Report", "Fault", "Buggy release", "CPU seconds", "Steps", "Fixed release"),
-                map(self._bug, within),
+                (_hunted(bug, hunt) for bug, hunt in self.hunts.items()),
             ),
             "beyond": _table(
-                ("Report", "Fault", "Why it is not run", "Wrong cache", "Caught by"),
-                (
-                    (_link(bug), bug.fault, bug.beyond, f"`{bug.wrong_cache}`", f"`{bug.law}`")
-                    for bug in BUGS
-                    if not bug.buggy
-                ),
+                ("Report", "Fault", "Why it is not found", "Wrong cache and its law"),
+                (_beyond(bug) for bug in BUGS if bug.beyond),
             ),
-            "matrix": _table(("Law", "Level", *map(_title, self.reports)), self._laws()),
+            "matrix": _table(("Law", "Level", *titles), self._laws(engines)),
         }
 
-    def _faults(self) -> Iterator[tuple[str, ...]]:
-        explained: dict[Fault, list[tuple[str, Json]]] = defaultdict(list)
-        for report in self.reports.values():
-            self.problems += unexplained(report)
-            for engine, subject, name, history in _findings(report):
-                for fault in (each for each in FAULTS if each.explains(engine, subject, name)):
-                    explained[fault].append((name, history))
-        for fault in FAULTS:
-            shown = [
-                each
-                for pattern in fault.shows_as
-                for each in sorted(explained[fault], key=lambda each: len(each[1]["steps"]))
-                if fnmatchcase(each[0], pattern)
-            ]
-            if not shown:
-                self.problems.append(f"not found: {fault.name}")
-                continue
-            name, self.histories[fault.name] = shown[0]
-            law, _, cause = name.partition(": ")
-            steps = len(self.histories[fault.name]["steps"])
-            link = f"[{steps}-step history](../../examples/findings/histories/{fault.name}.json)"
-            evidence = f"{link}, [script](../../examples/findings/{fault.script})"
-            yield _title(fault.engine), fault.fault, f"`{law}`, {cause}", evidence
+    def _fault(self, fault: Fault) -> tuple[str, ...]:
+        law, _, cause = fault.shows_as[0].partition(": ")
+        folder, steps = "../../examples/findings", len(self.histories[fault]["steps"])
+        evidence = (
+            f"`{law}`, {cause}: [{steps}-step history]({folder}/histories/{fault.history.name}), "
+            f"[script]({folder}/{fault.script})"
+        )
+        if fault.found_by:
+            evidence += f". Found by {fault.found_by}"
+        about = f"{fault.engine} {fault.seen_on}", fault.fault, fault.needs, _known(fault)
+        return _harm(fault), *about, fault.client_saw or "Not tried", evidence
 
-    def _bug(self, bug: Bug) -> tuple[str, ...]:
-        buggy = self.hunts[bug.url, str(bug.buggy)]
-        if "history" in buggy:
-            found = f"{bug.buggy}: found", f"{buggy['seconds']:.1f}"
-        else:
-            found = f"{bug.buggy}: **missed**", ""
-            self.problems.append(f"missed on {bug.buggy}: {bug.url}")
-        fixed = "none"
-        if bug.fixed:
-            after = self.hunts[bug.url, bug.fixed]
-            fixed = f"{bug.fixed}: absent in {after['steps']:,} steps"
-            if "history" in after:
-                fixed = f"{bug.fixed}: **still found**"
-                self.problems.append(f"still found on {bug.fixed}: {bug.url}")
-        return _link(bug), bug.fault, *found, f"{buggy['steps']:,}", fixed
-
-    def _laws(self) -> Iterator[tuple[str, ...]]:
-        for law in (law for contract in contracts().values() for law in contract.laws):
-            cells = []
-            for report in self.reports.values():
-                seen = {each["verdict"] for each in report["results"] if each["law"] == law.name}
-                verdict = next((each for each in VERDICTS if each in seen), "unsupported")
-                failed = "advice" if law.level == "advisory" else "**fail**"
-                cells.append({"fail": failed, "unsupported": ""}.get(verdict, verdict))
+    def _laws(self, engines: Sequence[str]) -> Iterator[tuple[str, ...]]:
+        seen = {
+            (each.engine, law, verdict)
+            for each in self.checks
+            for verdict, laws in each.laws.items()
+            for law in laws
+        }
+        for law in LAWS.values():
+            words = {"fail": "advice" if law.level == "advisory" else "**fail**"}
+            cells = [next((x for x in VERDICTS if (e, law.name, x) in seen), "") for e in engines]
             if any(cells):
-                yield f"`{law.name}`", law.level, *cells
+                yield f"`{law.name}`", law.level, *(words.get(cell, cell) for cell in cells)
 
 
-def unexplained(report: Json) -> list[str]:
-    return [
-        f"unexplained in {engine}, {subject}: {name}"
-        for engine, subject, name, _ in _findings(report)
-        if not any(fault.explains(engine, subject, name) for fault in FAULTS)
-    ]
+def _harm(fault: Fault) -> str:
+    return LAWS[fault.shows_as[0].partition(":")[0]].harm
 
 
-def _findings(report: Json) -> Iterator[tuple[str, str, str, Json]]:
-    for result in report["results"]:
-        for finding in result["findings"]:
-            name = f"{result['law']}: {finding['cause']}"
-            yield result["engine"], result["subject"], name, finding["history"]
+def _known(fault: Fault) -> str:
+    if fault.reported:
+        return f"Reported: {', '.join(map(_link, fault.reported))}"
+    return f"Near {', '.join(map(_link, fault.relatives))}" if fault.relatives else "No report seen"
 
 
-def _title(engine: str) -> str:
-    return f"{engine} {CURRENT[engine]}"
+def _hunted(bug: Bug, hunt: Hunt) -> tuple[str, ...]:
+    how = "found unaided" if bug.unaided else "rediscovered"
+    found = (how, f"{hunt.seconds:.1f}") if hunt.history else ("**missed**", "")
+    if not bug.fixed:
+        fixed = "none"
+    elif hunt.survives:
+        fixed = f"{bug.fixed}: **still found**"
+    elif hunt.steps_once_fixed:
+        fixed = f"{bug.fixed}: absent in {hunt.steps_once_fixed:,} steps"
+    else:
+        fixed = f"{bug.fixed}: its history passes"
+    buggy = f"{bug.buggy}: {found[0]}"
+    return _link(bug.url), bug.fault, buggy, found[1], f"{hunt.steps:,}", fixed
 
 
-def _link(bug: Bug) -> str:
-    return f"[{bug.engine} {bug.url.rpartition('/')[2]}]({bug.url})"
+def _beyond(bug: Bug) -> tuple[object, ...]:
+    caught = f"`{bug.wrong_cache}`, `{bug.law}`" if bug.wrong_cache else ""
+    return _link(bug.url), bug.fault, bug.beyond, caught
+
+
+def _link(url: str) -> str:
+    *_, project, _kind, number = url.split("/")
+    return f"[{project.lower()} {number}]({url})"
 
 
 def _table(header: tuple[str, ...], rows: Iterable[Iterable[object]]) -> str:

@@ -1,19 +1,20 @@
-"""Running the engines. Each run leaves a file, so that an interrupted scoreboard can go on."""
+"""Running the engines. Their logs and whole reports are left in `.scoreboard`."""
 
-import json
 import subprocess
 import sys
 from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import click
 import msgspec
+from packaging.version import Version
 
-from scoreboard.catalogue import BUGS, CURRENT, HERE, ROOT
+from cachelaw.formats.files import read_json
+from scoreboard import record
+from scoreboard.catalogue import CURRENT, HERE, ROOT, Bug
 
 WORK = ROOT / ".scoreboard"
-Json = dict[str, Any]
 
 
 def _program(engine: str, release: str, name: str) -> Path:
@@ -25,39 +26,38 @@ def _program(engine: str, release: str, name: str) -> Path:
     return path
 
 
-def _result_of(command: list[Any], output: Path, given: bytes = b"") -> Json:
-    if not output.exists():
-        click.echo(f"Running for {output.stem}", err=True)
-        WORK.mkdir(exist_ok=True)
-        with output.with_suffix(".log").open("w") as log:
-            subprocess.run(command, input=given, stdout=log, stderr=log, cwd=WORK, check=False)
-        if not output.exists():
-            raise click.ClickException(f"that run failed; see {output.with_suffix('.log')}")
-    result: Json = json.loads(output.read_text())
-    return result
+def _run(name: str, command: Sequence[str | Path], good: Sequence[int], given: bytes = b"") -> None:
+    click.echo(f"Running {name}", err=True)
+    WORK.mkdir(exist_ok=True)
+    with (path := WORK / f"{name}.log").open("w") as log:
+        done = subprocess.run(command, input=given, stdout=log, stderr=log, cwd=WORK, check=False)
+    if done.returncode not in good:
+        raise click.ClickException(f"that run failed; see {path}")
 
 
-def check_current(engine: str) -> Json:
-    """The report of a plain `cachelaw check`."""
+def check(engine: str, contracts: Sequence[str]) -> None:
+    """A plain `cachelaw check` of the current release replaces these contracts' records."""
     output = WORK / f"check-{engine}.json"
-    cachelaw = _program(engine, CURRENT[engine], "cachelaw")
-    report = _result_of([cachelaw, "check", engine, "--json", output], output)
-    if errors := [each for each in (*report["unloaded"], *report["subjects"]) if each["error"]]:
-        output.unlink()
-        raise click.ClickException(f"could not drive {engine}: {errors[0]['error']}")
-    return report
+    output.unlink(missing_ok=True)
+    command = [_program(engine, CURRENT[engine], "cachelaw"), "check", engine, "--json", output]
+    _run(output.stem, [*command, *(f"--contract={each}" for each in contracts)], good=(0, 1))
+    report = read_json(output)
+    errors = [each["error"] for each in (*report["unloaded"], *report["subjects"])]
+    if error := next(filter(None, errors), None):
+        raise click.ClickException(f"{output}: {error}")
+    for contract in contracts:
+        record.checks_file(engine, contract).unlink(missing_ok=True)
+    record.take(report)
 
 
-def hunt_bugs() -> dict[tuple[str, str], Json]:
-    """By the bug's address and the release: the steps run, and if it was found, a history."""
-    wanted = defaultdict(list)
-    for bug in BUGS:
+def hunt(bugs: Sequence[Bug]) -> None:
+    """Each release is loaded once, the oldest first, so a fixed one meets the history found."""
+    releases = defaultdict(list)
+    for bug in bugs:
+        record.hunt_file(bug).unlink(missing_ok=True)
         for release in filter(None, (bug.buggy, bug.fixed)):
-            wanted[bug.engine, release].append(bug)
-    outcomes = {}
-    for (engine, release), bugs in wanted.items():
-        output = WORK / f"hunt-{engine}-{release}.json"
-        command = [_program(engine, release, "python"), "-P", HERE / "hunt.py", engine, output]
-        for url, outcome in _result_of(command, output, msgspec.json.encode(bugs)).items():
-            outcomes[url, release] = outcome
-    return outcomes
+            releases[bug.engine, Version(release)].append(bug)
+    for (engine, version), wanted in sorted(releases.items()):
+        release = str(version)
+        command = [_program(engine, release, "python"), "-P", HERE / "hunt.py", engine, release]
+        _run(f"hunt-{engine}-{release}", command, good=(0,), given=msgspec.json.encode(wanted))

@@ -22,10 +22,10 @@ DROPS_A_REPEAT = {
 @pytest.mark.parametrize(
     ("release", "expected"),
     [
-        ("0.35.0", GAINS_ROOM),
+        ("0.36.0", GAINS_ROOM),
         ("0.11.0", DROPS_A_REPEAT),
         pytest.param("0.30.0", GAINS_ROOM, marks=pytest.mark.long),
-        pytest.param("0.24.0", GAINS_ROOM | DROPS_A_REPEAT, marks=pytest.mark.long),
+        ("0.24.0", GAINS_ROOM | DROPS_A_REPEAT),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -42,7 +42,7 @@ def test_exactly_the_known_faults_are_found(tmp_path, release, expected):
 
 @pytest.mark.parametrize(
     ("release", "verdicts"),
-    [("0.35.0", ["FAULT", "FAULT", "ok"]), ("0.19.0", ["FAULT", "FAULT", "FAULT"])],
+    [("0.36.0", ["FAULT", "FAULT", "ok"]), ("0.19.0", ["FAULT", "FAULT", "FAULT"])],
 )
 def test_the_findings_show_without_cachelaw(release, verdicts):
     script = ROOT / "examples" / "findings" / "vllm_encoder.py"

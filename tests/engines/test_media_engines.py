@@ -30,7 +30,7 @@ def replay(release, subject, history, folder):
 
 
 def test_the_faults_of_the_latest_release_are_found_and_nothing_else(tmp_path):
-    found = set(findings("0.35.0", tmp_path, "--effort", "standard"))
+    found = set(findings("0.36.0", tmp_path, "--effort", "standard"))
     mirror = "mirrored-lru", "media.orderly-request-resolves"
     assert found - {(*mirror, "missed, after a request over the capacity")} == {
         (*mirror, "missed, after mixed modalities"),
@@ -65,7 +65,7 @@ def test_a_held_payload_that_wins_is_found_until_it_is_fixed(tmp_path):
 
 
 def test_the_bridge_passes_in_four_processes(tmp_path):
-    assert findings("0.35.0", tmp_path, engine="vllm_bridge") == {}
+    assert findings("0.36.0", tmp_path, engine="vllm_bridge") == {}
 
 
 def output(release, script):
@@ -76,16 +76,16 @@ def output(release, script):
 
 
 def test_the_edges_of_the_bridge_and_its_example():
-    printed = output("0.35.0", "tests/engines/media_bridge_checks.py")
+    printed = output("0.36.0", "tests/engines/media_bridge_checks.py")
     assert "request-2: hit=True carried=False same=True is_embed=[0, 1, 1, 0]" in printed
 
 
 @pytest.mark.parametrize(
     ("release", "verdicts"),
     [
-        ("0.35.0", ".F.FFFFFFF.....F"),
+        ("0.36.0", ".F.FFFFFFF.....F"),
         ("0.12.0", ".FFFF.FF.F..FFFF"),
-        pytest.param("0.11.0", "FFFFF.F.FFFFFFFF", marks=pytest.mark.long),
+        ("0.11.0", "FFFFF.F.FFFFFFFF"),
     ],
 )
 def test_the_findings_show_without_cachelaw(release, verdicts):

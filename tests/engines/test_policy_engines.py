@@ -27,7 +27,7 @@ VLLM = ("lru-cache-sized", "lru-cache-pinned", "offload-lru", "offload-arc")
 @pytest.mark.parametrize(
     ("engine", "release", "subjects"),
     [
-        ("vllm", "0.35.0", VLLM),
+        ("vllm", "0.36.0", VLLM),
         pytest.param("vllm", "0.30.0", VLLM, marks=pytest.mark.long),
         ("lmcache", "0.5.7.post1", ("lru", "fifo", "mru", "lfu")),
     ],
@@ -36,12 +36,14 @@ def test_a_sound_release_passes(tmp_path, engine, release, subjects):
     assert findings(engine, release, tmp_path) == {subject: set() for subject in subjects}
 
 
+@pytest.mark.long
 def test_the_ordered_dict_is_right_only_under_its_precondition(tmp_path):
     found = findings("vllm", "0.4.0", tmp_path)
     assert found["evictor"] == set()
     assert {law for law, _ in found["evictor-in-any-order"]} == {"policy.oldest-first-in-any-order"}
 
 
+@pytest.mark.long
 def test_both_faults_of_the_heap_are_found(tmp_path):
     assert findings("vllm", "0.6.6", tmp_path)["evictor"] >= {
         ("policy.calls-succeed", "evict raised ValueError"),
@@ -49,6 +51,7 @@ def test_both_faults_of_the_heap_are_found(tmp_path):
     }
 
 
+@pytest.mark.long
 def test_the_touch_of_an_absent_key_is_found_until_it_is_fixed(tmp_path):
     flags = "--subject=lru-cache-sized", "--effort=quick", "--timeout=1"
     assert findings("vllm", "0.23.0", tmp_path, *flags)["lru-cache-sized"] >= {
@@ -58,6 +61,7 @@ def test_the_touch_of_an_absent_key_is_found_until_it_is_fixed(tmp_path):
     assert findings("vllm", "0.24.0", tmp_path, *flags) == {"lru-cache-sized": set()}
 
 
+@pytest.mark.long
 def test_the_refusal_of_the_offloading_arc_is_found(tmp_path):
     found = findings("vllm", "0.19.0", tmp_path, "--subject=offload-arc", "--subject=offload-lru")
     assert found.pop("offload-arc") == {("policy.accessed-key-is-kept", "not kept")}

@@ -2,13 +2,17 @@
 
 import csv
 import importlib
+import json
+from dataclasses import replace
 
+import msgspec
 import pytest
 
 from cachelaw.formats.histories import load_history
 from cachelaw_spec import contracts
+from scoreboard import catalogue, record
 from scoreboard.catalogue import BUGS, CURRENT, FAULTS
-from scoreboard.page import Scoreboard
+from scoreboard.page import PAGE, Scoreboard
 from support import ROOT, cachelaw, program
 
 FINDINGS = ROOT / "examples" / "findings"
@@ -16,17 +20,13 @@ LAWS = {law.name for contract in contracts().values() for law in contract.laws}
 PUBLIC = ROOT.parent / "shared" / "facts" / "public-bugs.tsv"
 
 
-def saved(fault):
-    return FINDINGS / "histories" / f"{fault.name}.json"
-
-
 @pytest.mark.skipif(not PUBLIC.exists(), reason="the list of public bugs is not beside the clone")
 def test_every_public_bug_is_listed():
     rows = csv.DictReader(PUBLIC.read_text().splitlines(), delimiter="\t")
-    assert sorted(row["url"] for row in rows) == sorted(bug.url for bug in BUGS)
+    assert {row["url"] for row in rows} <= {bug.url for bug in BUGS}
 
 
-@pytest.mark.parametrize("bug", [b for b in BUGS if b.beyond], ids=lambda bug: bug.wrong_cache)
+@pytest.mark.parametrize("bug", [b for b in BUGS if b.wrong_cache], ids=lambda bug: bug.wrong_cache)
 def test_a_bug_out_of_reach_has_a_wrong_cache_that_its_law_must_catch(bug):
     module_name, name = bug.wrong_cache.split(".")
     module = importlib.import_module(f"caches.{module_name}")
@@ -36,67 +36,112 @@ def test_a_bug_out_of_reach_has_a_wrong_cache_that_its_law_must_catch(bug):
 @pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault.name)
 def test_a_fault_has_its_laws_its_history_and_a_script_without_cachelaw(fault):
     assert {pattern.partition(":")[0] for pattern in fault.shows_as} <= LAWS
-    assert load_history(saved(fault))
-    assert fault.name in (ROOT / "docs/engines/scoreboard.md").read_text()
+    assert load_history(fault.history)
     script = (FINDINGS / fault.script).read_text()
     assert "import cachelaw" not in script
     assert "from cachelaw" not in script
 
 
-def result(engine, subject, finding, steps=1):
-    law, _, cause = finding.partition(": ")
-    findings = [{"cause": cause, "history": {"steps": [{}] * steps}}]
-    return {
-        "engine": engine,
-        "subject": subject,
-        "law": law,
-        "verdict": "fail",
-        "findings": findings,
-    }
-
-
-@pytest.fixture
+@pytest.fixture(scope="module")
 def board():
-    """As after a run that showed all that is listed, and nothing else."""
-    reports = {engine: {"results": []} for engine in CURRENT}
-    for fault in FAULTS:
-        reports[fault.engine]["results"] += [
-            result(fault.engine, fault.subject, fault.shows_as[0], steps) for steps in (5, 3)
-        ]
-    hunts = {(bug.url, bug.fixed): {"steps": 9000} for bug in BUGS if bug.fixed}
-    found = {"steps": 1234, "seconds": 0.5, "history": {}}
-    return Scoreboard(reports, hunts | {(bug.url, bug.buggy): found for bug in BUGS if bug.buggy})
+    return Scoreboard.read()
 
 
-def test_a_run_as_listed_has_no_problem_and_keeps_the_shortest_histories(board):
-    tables = board.tables()
-    assert board.problems == []
-    assert [len(board.histories[fault.name]["steps"]) for fault in FAULTS] == [3] * len(FAULTS)
-    assert "| 0.18.1: found | 0.5 | 1,234 | 0.19.0: absent in 9,000 steps |" in tables["bugs"]
-    assert "| `media.rejection-is-harmless` | advisory | advice |  |" in tables["matrix"]
+def test_the_page_is_what_was_measured_and_the_lists_agree_with_it(board):
+    assert list(board.problems()) == []
+    assert board.page() == PAGE.read_text(), "run ./dev scoreboard --page"
+
+
+def test_a_fault_says_its_harm_its_settings_and_who_reported_it(board):
+    rows = board.tables()["faults"].splitlines()[2:]
+    harms = list(dict.fromkeys(row.split(" | ")[0] for row in rows))
+    assert harms == ["| wrong-data", "| crash", "| stall", "| leak", "| waste"]
+    [served] = [row for row in rows if "vllm-kv-never-computed" in row]
+    assert "`long_prefill_token_threshold` | Reported: [vllm 43569](" in served
+    assert "| No report seen |" in next(row for row in rows if "vllm-ring-resumption" in row)
+    assert "| Near [vllm 52306](" in next(row for row in rows if "vllm-whole-images" in row)
 
 
 def test_a_miss_a_survivor_a_stranger_and_a_vanished_fault_are_each_a_problem(board):
-    bug = BUGS[0]
-    buggy, fixed = (bug.url, bug.buggy), (bug.url, bug.fixed)
-    board.hunts |= {buggy: board.hunts[fixed], fixed: board.hunts[buggy]}
-    elsewhere = result(
-        "transformers", "synchronous", "prefix.calls-succeed: commit raised KeyError"
-    )
-    board.reports["transformers"]["results"] = [elsewhere]
-    assert "0.18.1: **missed**" in board.tables()["bugs"]
-    assert board.problems == [
-        "unexplained in transformers, synchronous: prefix.calls-succeed: commit raised KeyError",
-        "not found: transformers-cancellation",
-        f"missed on 0.18.1: {bug.url}",
-        f"still found on 0.19.0: {bug.url}",
+    missed, survivor, unrun, *_ = BUGS
+    hunts = {bug: hunt for bug, hunt in board.hunts.items() if bug != unrun} | {
+        missed: record.Hunt(9000, steps_once_fixed=9000),
+        survivor: msgspec.structs.replace(board.hunts[survivor], survives=True),
+    }
+    checks = [
+        msgspec.structs.replace(each, subject="other") if each.engine == "transformers" else each
+        for each in board.checks
     ]
+    spoilt = replace(board, checks=checks, hunts=hunts)
+    assert "0.18.1: **missed**" in spoilt.tables()["bugs"]
+    assert set(spoilt.problems()) >= {
+        "unexplained in transformers, other: prefix.calls-succeed: commit raised KeyError",
+        "not found: transformers-cancellation",
+        f"missed on 0.18.1: {missed.url}",
+        f"still found on 0.31.0: {survivor.url}",
+        f"not run: {unrun.url}",
+    }
+
+
+def report(subject, steps=3, waivers=(), **changes):
+    """Of transformers, where every law passes but the one that its cancellation breaks."""
+    origin = {"engine": "transformers", "version": CURRENT["transformers"]}
+    origin |= {"contract": "prefix", "subject": subject}
+    finding = {"cause": "commit raised KeyError", "history": {"steps": [{}] * steps}}
+    results = [
+        origin | {"law": law.name, "verdict": "pass", "waivers": waivers, "findings": []}
+        for law in contracts()["prefix"].laws
+    ]
+    [broken] = [each for each in results if each["law"] == "prefix.calls-succeed"]
+    broken |= {"verdict": "fail", "findings": [finding]}
+    subjects = [origin | {"histories": 5, "error": None}]
+    run = {"effort": "standard", "seed": 0, "interrupted": False}
+    return run | {"results": results, "subjects": subjects} | changes
+
+
+@pytest.fixture
+def kept_history(tmp_path, monkeypatch):
+    """Nothing has been measured, and the cancellation's history would be kept here."""
+    monkeypatch.setattr(record, "MEASURED", tmp_path)
+    monkeypatch.setattr(catalogue, "ROOT", tmp_path)
+    (tmp_path / "examples/findings/histories").mkdir(parents=True)
+    return tmp_path / "examples/findings/histories/transformers-cancellation.json"
+
+
+def test_a_report_replaces_its_own_subjects_and_longer_histories(kept_history):
+    for subject, steps in ("asynchronous", 5), ("other", 1), ("asynchronous", 3):
+        assert record.take(report(subject, steps))
+    assert record.take(report("asynchronous", 4))
+    assert [each.subject for each in record.read_checks()] == ["asynchronous", "other"]
+    assert len(json.loads(kept_history.read_text())["steps"]) == 3
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"effort": "quick"},
+        {"seed": 1},
+        {"interrupted": True},
+        {"results": [x for x in report("asynchronous")["results"] if x["findings"]]},
+    ],
+    ids=lambda changes: next(iter(changes)),
+)
+def test_less_than_a_standard_search_gives_histories_and_no_verdicts(kept_history, changes):
+    assert record.take(report("asynchronous", **changes)) == record.read_checks() == []
+    assert kept_history.exists()
+
+
+@pytest.mark.parametrize(("trait", "cell"), [(None, "adapter"), ("caller_guards_reset", "waived")])
+def test_a_pass_that_is_not_the_engines_is_not_shown_as_one(kept_history, trait, cell):
+    checks = record.take(report("asynchronous", waivers=[{"trait": trait}]))
+    matrix = Scoreboard(checks, {}, {}).tables()["matrix"]
+    assert f"| `prefix.reset-is-total` | safety | {cell} |" in matrix
 
 
 @pytest.mark.engine
 @pytest.mark.long
 @pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault.name)
 def test_a_saved_history_still_shows_its_fault(fault, tmp_path):
-    command = program(fault.engine, CURRENT[fault.engine])
-    done = cachelaw("replay", saved(fault), fault.engine, cwd=tmp_path, program=command)
-    assert any(pattern in " ".join(done.output.split()) for pattern in fault.shows_as), done.output
+    command = program(fault.engine, fault.seen_on)
+    done = cachelaw("replay", fault.history, fault.engine, cwd=tmp_path, program=command)
+    assert fault.shows_as[0] in " ".join(done.output.split()), done.output

@@ -43,6 +43,7 @@ def test_a_silent_fallback_to_the_python_core_is_an_error(tmp_path, monkeypatch)
     assert "rust tree core, and runs UnifiedTreeCore" in " ".join(done.output.split())
 
 
+@long
 def test_the_public_bug_is_found_and_its_history_passes_once_fixed(tmp_path):
     fixed, done = program("sglang", "0.5.8"), check_sglang("0.5.7", tmp_path)
     assert (done.returncode, set(done.findings)) == (1, {STRANDED, UNCACHED})
@@ -52,7 +53,7 @@ def test_the_public_bug_is_found_and_its_history_passes_once_fixed(tmp_path):
 
 @pytest.mark.parametrize(
     ("release", "verdicts"),
-    [("0.5.7", ["FAULT", "FAULT"]), pytest.param("0.5.8", ["ok", "FAULT"], marks=long)],
+    [("0.5.7", ["FAULT", "FAULT"]), ("0.5.8", ["ok", "FAULT"])],
 )
 def test_the_findings_show_without_cachelaw(release, verdicts):
     script = ROOT / "examples" / "findings" / "sglang_radix.py"

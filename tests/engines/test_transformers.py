@@ -1,4 +1,4 @@
-"""The real transformers. `./dev engine transformers 5.25.1` builds what the tests need."""
+"""The real transformers. `./dev engine transformers 5.27.1` builds what the tests need."""
 
 import subprocess
 
@@ -15,7 +15,7 @@ pytestmark = pytest.mark.engine
 )
 def test_only_a_cancellation_in_flight_breaks_a_law(tmp_path, effort, seed):
     flags = ("--contract", "prefix", "--effort", effort, "--seed", seed)
-    done = check("transformers", *flags, cwd=tmp_path, program=program("transformers", "5.25.1"))
+    done = check("transformers", *flags, cwd=tmp_path, program=program("transformers", "5.27.1"))
     others = {
         (each["subject"], each["law"], each["verdict"])
         for each in done.report["results"]
@@ -27,7 +27,7 @@ def test_only_a_cancellation_in_flight_breaks_a_law(tmp_path, effort, seed):
 
 def test_the_findings_show_without_cachelaw():
     script = ROOT / "examples" / "findings" / "transformers_batching.py"
-    command = [*program("transformers", "5.25.1", "python"), script]
+    command = [*program("transformers", "5.27.1", "python"), script]
     lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
     assert [line.split()[0] for line in lines] == ["ok", "FAULT", "ok", "ok", "FAULT"]
     assert "KeyError" in lines[1]

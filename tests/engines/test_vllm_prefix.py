@@ -21,7 +21,7 @@ def check_vllm(release, folder, *flags):
     "seed", [0, *(pytest.param(seed, marks=pytest.mark.long) for seed in range(1, 10))]
 )
 def test_the_current_release_has_just_its_confirmed_faults(tmp_path, seed):
-    done = check_vllm("0.35.0", tmp_path, "--seed", seed)
+    done = check_vllm("0.36.0", tmp_path, "--seed", seed)
     found = {
         (result["subject"], result["law"], finding["cause"])
         for result in done.report["results"]
@@ -33,7 +33,7 @@ def test_the_current_release_has_just_its_confirmed_faults(tmp_path, seed):
     }
     tried = {each["law"] for each in done.report["results"] if each["exercised"]}
     assert set(done.results) - tried == {"prefix.copies-land-first"}
-    assert done.results[SOUND]["version"] == "0.35.0"
+    assert done.results[SOUND]["version"] == "0.36.0"
 
 
 @pytest.mark.parametrize(
@@ -70,9 +70,9 @@ def test_counting_objects_tells_releases_apart(tmp_path, release, objects):
         ("prefix", "0.15.1", 9),
         ("prefix", "0.18.1", 9),
         ("prefix", "0.30.0", 4),
-        ("prefix", "0.35.0", 0),
+        ("prefix", "0.36.0", 0),
         ("hybrid", "0.31.0", 2),
-        ("hybrid", "0.35.0", 2),
+        ("hybrid", "0.36.0", 2),
     ],
 )
 def test_the_findings_show_without_cachelaw(name, release, wrong):

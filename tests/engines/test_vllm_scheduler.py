@@ -34,8 +34,8 @@ def test_kv_that_was_never_computed_is_found_and_nothing_unconfirmed(tmp_path, s
 @pytest.mark.parametrize(
     ("release", "wrong"),
     [
-        ("0.35.0", 8),
-        ("0.30.0", 9),
+        ("0.36.0", 8),
+        pytest.param("0.30.0", 9, marks=pytest.mark.long),
         pytest.param("0.16.0", 6, marks=pytest.mark.long),
         pytest.param("0.11.0", 5, marks=pytest.mark.long),
     ],

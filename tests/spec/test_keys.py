@@ -222,10 +222,10 @@ def test_a_public_bug_is_found_and_its_history_passes_once_fixed(
 @pytest.mark.engine
 @pytest.mark.parametrize(
     ("engine", "release", "wrong"),
-    [("vllm", "0.30.0", 4), ("vllm", "0.35.0", 2), ("lmcache", "0.5.4", 1)],
+    [("vllm", "0.30.0", 4), ("vllm", "0.36.0", 2), ("lmcache", "0.5.4", 1)],
 )
 def test_the_findings_show_without_cachelaw(engine, release, wrong):
     command = [*program(engine, release, "python"), ROOT / f"examples/findings/{engine}_keys.py"]
     output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     assert output.count("WRONG") == wrong
-    assert release != "0.35.0" or output.count("NOTE") == 2
+    assert release != "0.36.0" or output.count("NOTE") == 2

@@ -53,7 +53,7 @@ def _setups() -> Iterator[Setup]:
             text = replace(media, media=False)
             yield Setup(f"{core}-{policy}", text, f"sglang-{policy}", core, policy)
         yield Setup(f"{core}-media", media, "sglang-lru", core, causal_media=True)
-    # For most models a request's media are part of its namespace, so that no hit is owed.
+    # For most models a request's media are part of its namespace, so that no hit is required.
     traits = replace(traits, prompt_visible_at="never", decoded_visible_at="never")
     yield Setup("rust-media-namespaces", traits, None, "rust")
 
