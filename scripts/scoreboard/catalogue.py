@@ -28,8 +28,6 @@ class Bug(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     fixed: str | None = None
     beyond: str | None = None
     wrong_cache: str | None = None
-    unaided: bool = False
-    """The search found it before anyone had tuned a generator with this bug in mind."""
     shares_its_cause: bool = False
     """The fixed release has another fault with this law and cause, so it only gets the history."""
 

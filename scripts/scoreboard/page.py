@@ -117,8 +117,7 @@ def _known(fault: Fault) -> str:
 
 
 def _hunted(bug: Bug, hunt: Hunt) -> tuple[str, ...]:
-    how = "found unaided" if bug.unaided else "rediscovered"
-    found = (how, f"{hunt.seconds:.1f}") if hunt.history else ("**missed**", "")
+    found = ("rediscovered", f"{hunt.seconds:.1f}") if hunt.history else ("**missed**", "")
     if not bug.fixed:
         fixed = "none"
     elif hunt.survives:

@@ -17,7 +17,7 @@ VERSION = version("sglang")
 IS_LEGACY = Version(VERSION).release[:2] == (0, 5)
 
 
-def _stand_in(package: str, *modules: str) -> None:
+def stand_in(package: str, *modules: str) -> None:
     """For a package that SGLang imports, that has no part in the cache, and that is missing."""
     if importlib.util.find_spec(package) is None:
         for name in (package, *(f"{package}.{module}" for module in modules)):
@@ -27,7 +27,7 @@ def _stand_in(package: str, *modules: str) -> None:
 hide_gpus()
 # transformers goes first, so that it does not take the stand-in for the real torchvision.
 importlib.import_module("transformers.image_processing_utils")
-_stand_in("torchvision", "io", "transforms", "transforms.functional", "transforms.v2")
+stand_in("torchvision", "io", "transforms", "transforms.functional", "transforms.v2")
 if IS_LEGACY:
-    _stand_in("IPython", "display")
-    _stand_in("sgl_kernel", "kvcacheio")
+    stand_in("IPython", "display")
+    stand_in("sgl_kernel", "kvcacheio")
