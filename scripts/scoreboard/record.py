@@ -97,7 +97,7 @@ def _keep_histories(report: Json) -> None:
     for result, name, history in findings(report):
         for fault in FAULTS:
             is_its = fault.explains(result["engine"], result["subject"], name)
-            if is_its and name == fault.shows_as[0] and result["version"] == fault.seen_on:
+            if is_its and name == fault.shows_as[0] and _origin(result)[1] == fault.seen_on:
                 kept = read_history(fault)
                 if not kept or len(history["steps"]) < len(kept["steps"]):
                     fault.history.write_bytes(msgspec.json.encode(history) + b"\n")
@@ -120,7 +120,8 @@ def _whole_searches(report: Json) -> Iterator[Checked]:
 
 
 def _origin(part: Json) -> tuple[str, str, str, str]:
-    return part["engine"], part["version"], part["contract"], part["subject"]
+    """A version may go on, after a plus, to name the model runner."""
+    return part["engine"], part["version"].partition("+")[0], part["contract"], part["subject"]
 
 
 def _verdict(result: Json) -> str:

@@ -85,7 +85,7 @@ def test_a_miss_a_survivor_a_stranger_and_a_vanished_fault_are_each_a_problem(bo
 
 def report(subject, steps=3, waivers=(), **changes):
     """Of transformers, where every law passes but the one that its cancellation breaks."""
-    origin = {"engine": "transformers", "version": CURRENT["transformers"]}
+    origin = {"engine": "transformers", "version": CURRENT["transformers"] + "+Runner"}
     origin |= {"contract": "prefix", "subject": subject}
     finding = {"cause": "commit raised KeyError", "history": {"steps": [{}] * steps}}
     results = [
