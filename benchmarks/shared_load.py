@@ -54,12 +54,7 @@ def load(arguments):
 def churn(arguments):
     """Sizes from 1 KiB to 16 MiB, log-uniform, with touches that shuffle the order of eviction."""
     capacity, random, source = 256 * MIB, Random(0), np.ones(16 * MIB, np.uint8)
-    settings = Settings(
-        capacity_bytes=capacity,
-        min_age_seconds=0,
-        evict_from=0.9,
-        chunk_bytes=arguments.chunk_bytes,
-    )
+    settings, extents = Settings(capacity_bytes=capacity, min_age_seconds=0, evict_from=0.9), []
     with SharedCache.temporary(settings, evictor=False) as cache:
         written = number = refused = 0
         while written < arguments.turnovers * capacity:
@@ -71,13 +66,18 @@ def churn(arguments):
                 transaction.offer(str(number), source[:length])
                 refused += not isinstance(transaction.commit()[-1], Reference)
             written += length
+            if length >= settings.arena_from_bytes:
+                with cache.begin() as transaction:
+                    extents.append(len(transaction._find((0, str(number))).extents))
             while cache.evict():
                 pass
         figures = cache.statistics()
     print(
         f"churn of {number:,} items, {written // MIB:,} MiB, {refused} refused: "
         f"{figures.live_bytes / capacity:.0%} full, "
-        f"the used part of the file is {figures.used_file_bytes / capacity:.2f} of the capacity"
+        f"the used part of the files is {figures.used_file_bytes / capacity:.2f} of the capacity; "
+        f"{extents.count(1) / len(extents):.1%} of the large items lay in one extent, "
+        f"and none in more than {max(extents)}"
     )
 
 
@@ -164,7 +164,6 @@ def main():
     parser.add_argument("which", choices=commands)
     parser.add_argument("--seconds", type=float, default=15, help="of each run of load")
     parser.add_argument("--turnovers", type=int, default=100, help="of the capacity, in churn")
-    parser.add_argument("--chunk-bytes", type=int, default=Settings().chunk_bytes, help="in churn")
     arguments = parser.parse_args()
     commands[arguments.which](arguments)
 
