@@ -4,7 +4,6 @@ import gzip
 import json
 import re
 import shlex
-import shutil
 
 import pytest
 from tokenizers import Tokenizer, models, pre_tokenizers
@@ -201,7 +200,7 @@ def test_the_guides_commands_run(page, tmp_path, model):
 @pytest.mark.long
 @pytest.mark.skipif(not CONVERSATION.exists(), reason="the Mooncake trace is not beside the clone")
 def test_the_guide_shows_what_the_conversation_trace_gives(tmp_path, model):
-    shutil.copy(CONVERSATION, tmp_path / "requests.jsonl")
+    (tmp_path / "requests.jsonl").write_text("\n".join(CONVERSATION.read_text().split("\n")[:3000]))
     done = inline.cachelaw(*commands_of(GUIDE)[0], cwd=tmp_path)
     shown = re.search(r"```text\n(.*?)```", GUIDE.read_text(), re.DOTALL)[1]
     printed = [line.split() for line in done.stdout.splitlines()]

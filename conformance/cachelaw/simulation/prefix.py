@@ -54,7 +54,7 @@ class _Scale(NamedTuple):
     multiple=True,
     default=["lru"],
     type=click.Choice(POLICIES, case_sensitive=False),
-    help="May be repeated. The default is lru, and belady is the best possible.",
+    help="May be repeated. The default is lru. adaptive learns, and belady is the best possible.",
 )
 @click.option(
     "--blocks", "sizes", multiple=True, type=size, help="A pool's usable blocks. May be repeated."

@@ -31,7 +31,7 @@ def init(contract: str, folder: Path) -> None:
     adapter, test = folder / f"{contract}_adapter.py", folder / f"test_{contract}_laws.py"
     if taken := [path for path in (adapter, test) if path.is_symlink() or path.exists()]:
         raise InputError(f"{taken[0]} exists, so nothing was written; name another folder")
-    template = files("cachelaw.cli.templates").joinpath(f"{contract}.py")
+    template = files("cachelaw.templates").joinpath(f"{contract}.py")
     write_text(adapter, template.read_text(encoding="utf-8"))
     write_text(test, _TEST.format(contract=contract))
     terminal.say(f"wrote {adapter} and {test}. Run either of:")
