@@ -8,7 +8,7 @@ from cachelaw.engines import load_adapters
 from cachelaw.engines.reference.prefix import HYBRID_TRAITS, ReferenceHybrid, ReferencePrefix
 from cachelaw_oracle import search
 from cachelaw_spec.prefix import CONTRACT
-from caches import hybrid_prefix
+from caches import hybrid_prefix, keeping_prefix, state_prefix
 from caches.right_prefix import RIGHT, LikeSglang
 from caches.spoilt_prefix import SPOILT
 from caches.toy import PublishesAtCommit, adapter_for
@@ -23,9 +23,12 @@ def test_a_wrong_cache_is_caught_by_its_law(cache):
     assert finding, f"found only {list(tally.findings)}"
 
 
-@pytest.mark.parametrize("cache", hybrid_prefix.WRONG)
-def test_a_wrong_hybrid_cache_is_caught_by_its_law(cache):
-    finding, tally = hunt(hybrid_prefix.adapter_for(cache), *hybrid_prefix.WRONG[cache])
+OWN_ADAPTERS = hybrid_prefix.WRONG | state_prefix.WRONG | keeping_prefix.WRONG
+
+
+@pytest.mark.parametrize("cache", OWN_ADAPTERS)
+def test_a_wrong_cache_of_another_shape_is_caught_by_its_law(cache):
+    finding, tally = hunt(hybrid_prefix.adapter_for(cache), *OWN_ADAPTERS[cache])
     assert finding, f"found only {list(tally.findings)}"
 
 
@@ -37,7 +40,7 @@ def test_a_fault_put_into_our_cache_is_caught_by_its_law(adapter):
 
 
 def test_every_law_has_a_wrong_cache():
-    caught = {law for law, _ in (WRONG | SPOILT | hybrid_prefix.WRONG).values()}
+    caught = {law for law, _ in (WRONG | SPOILT | OWN_ADAPTERS).values()}
     caught.add("prefix.calls-end")  # See test_supervision.
     assert caught == {law.name for law in CONTRACT.laws}
 
@@ -73,6 +76,8 @@ RIGHT_ADAPTERS = {cache.__name__: adapter_for(cache) for cache in RIGHT} | {
         ),
     ),
     "HybridToy": hybrid_prefix.adapter_for(HybridToy),
+    "StateToy": hybrid_prefix.adapter_for(state_prefix.StateToy),
+    "Keeper": hybrid_prefix.adapter_for(keeping_prefix.Keeper),
     "AnnouncesEachKeyOnce": hybrid_prefix.adapter_for(AnnouncesEachKeyOnce),
 }
 

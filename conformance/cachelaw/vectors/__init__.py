@@ -82,6 +82,8 @@ def _needs(contract: Contract, traits: Any, history: History) -> list[str]:
     needed = []
     for field in fields(traits):
         value = getattr(traits, field.name)
+        if field.metadata.get("added") and value == field.default:
+            continue  # A runner that does not know the trait would skip the case.
         if value is not False and value != (lesser := False if value is True else field.default):
             with suppress(ValueError):  # Other traits depend on this one.
                 without = replace(traits, **{field.name: lesser})

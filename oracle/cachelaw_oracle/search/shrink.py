@@ -66,7 +66,17 @@ def _affordable(
     subject: Subject, finding: Finding, candidates: Iterable[Candidate]
 ) -> Iterator[Candidate]:
     is_cheap = generator_for(subject.contract).histories_per_config(subject.traits) == 1
-    return (each for each in candidates if is_cheap or each[0] == finding.history.config)
+    for config, operations in candidates:
+        if config == finding.history.config or (
+            is_cheap and _can_start(subject, config, operations)
+        ):
+            yield config, operations
+
+
+def _can_start(subject: Subject, config: Any, operations: Iterable[Any]) -> bool:
+    """Nothing is valid under settings that the traits rule out, and an engine may fail to open."""
+    state = subject.contract.start(config, subject.traits)
+    return any(subject.contract.why_invalid(state, operation) is None for operation in operations)
 
 
 def _without_steps(config: Any, operations: Operations) -> Iterator[Candidate]:

@@ -45,6 +45,10 @@ class Group:
         """The earliest position that is read in order to compute this one, or any later one."""
         return 0
 
+    def first_written(self, start: int, end: int) -> int:
+        """The earliest position whose slot a pass from `start` to `end` writes."""
+        return start
+
     def blocks_behind(self, position: int) -> int:
         """How many leading blocks are never read again from this position on."""
         return self.first_read(position) // self.block_size

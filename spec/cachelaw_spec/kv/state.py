@@ -31,9 +31,12 @@ class Recurrent(Group):
     def first_read(self, position: int) -> int:
         return max(0, position - 1)
 
+    def first_written(self, start: int, end: int) -> int:
+        return max(start, end - 1)
+
     def addresses(self, table: Table, start: int, end: int) -> dict[int, Address]:
         """Only the last of these positions is kept."""
-        kept = super().addresses(table, max(start, end - 1), end)
+        kept = super().addresses(table, self.first_written(start, end), end)
         return {position: (block, 0) for position, (block, _) in kept.items()}
 
     def slot(self, text: Prompt, position: int, writer: str = "") -> Slot:

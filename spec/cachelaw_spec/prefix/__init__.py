@@ -4,8 +4,9 @@ Read `model` first. Each file after it adds one matter, with its laws beside the
 
     hits        more ways for a hit to be wrong     windows     several groups, sliding windows
     tables      every block is accounted for        drafts      speculative decoding
-    eviction    which hits an engine must find      connector   KV that was computed elsewhere
-    admission   which calls it must not refuse      copies      the host tier
+    eviction    which hits an engine must find      recurrent   Mamba and linear attention
+    admission   which calls it must not refuse      connector   KV that was computed elsewhere
+    merges      duplicates that become one block    copies      the host tier, copy-on-write
     garbage     what it leaves for the collector    events      what it tells a router
 
 `judge` calls them in turn. `config`, `operations`, `traits` and `caller` say what may be asked,
@@ -13,7 +14,7 @@ Read `model` first. Each file after it adds one matter, with its laws beside the
 """
 
 from cachelaw_spec.contract import Contract
-from cachelaw_spec.kv import PLACEHOLDER, Lora, Media, Prompt, prefix_of, stamp
+from cachelaw_spec.kv import PLACEHOLDER, Layers, Lora, Media, Prompt, prefix_of, stamp
 from cachelaw_spec.prefix.caller import why_invalid
 from cachelaw_spec.prefix.config import Config
 from cachelaw_spec.prefix.judge import LAWS, judge
@@ -32,7 +33,7 @@ from cachelaw_spec.prefix.operations import (
     Resume,
 )
 from cachelaw_spec.prefix.profiles import orders, sglang, vllm
-from cachelaw_spec.prefix.state import State
+from cachelaw_spec.prefix.state import start
 from cachelaw_spec.prefix.traits import Traits
 
 __all__ = [
@@ -46,6 +47,7 @@ __all__ = [
     "Copy",
     "Event",
     "Extend",
+    "Layers",
     "Lora",
     "Media",
     "Outcome",
@@ -68,7 +70,7 @@ CONTRACT = Contract(
         (Admit, Advance, Extend, Commit, Release, Abort, Preempt, Resume, Reset), Outcome
     ),
     laws=LAWS,
-    start=State,
+    start=start,
     why_invalid=why_invalid,
     judge=judge,
     profiles=vllm.PROFILES | sglang.PROFILES | orders.PROFILES,

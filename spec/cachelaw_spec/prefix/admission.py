@@ -7,7 +7,7 @@ any reckoning: for all of the request without a hit, and for the rest of every r
 import math
 
 from cachelaw_spec.contract import Evidence, Law, Violation
-from cachelaw_spec.prefix import drafts
+from cachelaw_spec.prefix import drafts, recurrent
 from cachelaw_spec.prefix.state import Request, State
 
 WHAT_FITS_IS_ADMITTED = Law(
@@ -27,9 +27,13 @@ POOL_IS_RECOVERED = Law(
 
 
 def blocks_wanted(state: State, name: str, request: Request) -> int:
-    """The blocks that all of a request needs beyond those it has, if nothing hits."""
+    """The blocks that all of a request needs beyond those it has, if nothing hits.
+
+    A state, or a block that a hit can end inside, may be copied, and both are held for a step.
+    """
     wanted = 0
-    for group in state.config.kv_groups:
+    for group in state.config.pooled_groups:
+        wanted += group.updates_in_place or group.block_size > state.config.block_size
         blocks = group.blocks_for(drafts.slots_allowed(state, request, group))
         wanted += max(0, blocks - len(state.table(name, group)))
     return wanted
@@ -39,10 +43,12 @@ def check_allocation(state: State, name: str, request: Request, refused: bool) -
     """Judge an allocation, in the state before it."""
     others, pool = state.running(), state.config.num_blocks
     is_new = others.pop(name, None) is None
+    if (is_new and recurrent.may_wait(state)) or _states_may_run_out(state, len(others) + 1):
+        return
     reserved = sum(blocks_wanted(state, *other) for other in others.items())
     if others and is_new:
         reserved += math.ceil(state.traits.watermark * pool)
-    room = pool - len(state.held_blocks() | state.left_in_flight) - reserved
+    room = pool - len(state.held_in_pool() | state.left_in_flight) - reserved
     wanted = blocks_wanted(state, name, request)
     if wanted > room:
         return
@@ -54,11 +60,17 @@ def check_allocation(state: State, name: str, request: Request, refused: bool) -
         yield Violation(law, cause, expected, "refused")
 
 
+def _states_may_run_out(state: State, requests: int) -> bool:
+    """In a pool of their own, each request may hold its state and a checkpoint."""
+    return 0 < state.config.state_slots < 2 * requests * len(state.config.state_groups)
+
+
 IDLE_RESET_SUCCEEDS = Law(
     "prefix.idle-reset-succeeds",
     "progress",
     "A reset succeeds while no request is running.",
     premise="a reset while no request is running",
+    needs="resets",
     harm="stall",
 )
 

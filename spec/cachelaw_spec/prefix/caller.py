@@ -19,6 +19,8 @@ def why_invalid(state: State, operation: ops.Operation) -> str | None:
             return "a priority fits 32 bits"
         case ops.Commit():
             return None
+        case ops.Reset() if not state.traits.resets:
+            return "this engine has no reset"
         case ops.Reset():
             unguarded = state.traits.caller_guards_reset and state.running()
             return "this engine must not be reset while a request runs" if unguarded else None
@@ -48,8 +50,11 @@ def _why_out_of_turn(state: State, request: Request, operation: ops.Operation) -
             return None
         case ops.Resume() if request.running:
             return "the request is not preempted"
-        case ops.Resume():
-            return _why_bad_external(state, operation, length)
+        case ops.Resume(tokens=tokens):
+            if tokens and not state.traits.sessions:
+                return "this engine does not support sessions"
+            reason = _why_bad_tokens(state, request.content.tokens + tokens)
+            return reason or _why_bad_external(state, operation, length + len(tokens))
         case _ if not request.running:
             return "the request is preempted"
         case ops.Advance() | ops.Extend() | ops.Release() if request.in_flight:
@@ -61,6 +66,8 @@ def _why_out_of_turn(state: State, request: Request, operation: ops.Operation) -
                 return "a request decodes one or more tokens, once all before them are computed"
             if drafts and not state.traits.drafts:
                 return "this engine does not support drafts"
+            if drafts and state.config.state_groups:
+                return "drafts over a recurrent state are left to the contract `scheduler`"
             return _why_bad_tokens(state, request.content.tokens + tokens + drafts)
     return None
 

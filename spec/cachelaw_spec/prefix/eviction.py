@@ -14,7 +14,7 @@ from typing import get_args
 from cachelaw_spec.contract import Evidence, Law, Violation
 from cachelaw_spec.copying import replace
 from cachelaw_spec.frozen import FrozenMap
-from cachelaw_spec.kv import Group, Prompt, prefix_of
+from cachelaw_spec.kv import Group, Prompt, common_block_size, prefix_of
 from cachelaw_spec.prefix import drafts, windows
 from cachelaw_spec.prefix.state import Name, Origin, Request, State
 from cachelaw_spec.prefix.traits import Moment
@@ -36,13 +36,19 @@ def check_longest(state: State, text: Prompt, hit_tokens: int) -> Evidence:
     if drafts.shortens_hits(state) or not windows.hittable_blocks(first, len(text.tokens)):
         return
     cached = _surely_cached(state)
-    lengths = windows.possible_hits(groups, text, cached.__contains__)[1:]
+    possible = windows.possible_hits(groups, text, cached.__contains__)[1:]
+    lengths = [length for length in possible if not _splits_media(text, length)]
     if lengths:
         yield HIT_IS_LONGEST
     if missed := [length for length in lengths if length > hit_tokens]:
         origin = cached[first.number, prefix_of(text, first.depends_on(missed[0]))]
         expected, observed = f"a hit of {lengths[-1]} tokens", f"a hit of {hit_tokens}"
         yield Violation(HIT_IS_LONGEST, f"misses a {origin} block", expected, observed)
+
+
+def _splits_media(text: Prompt, length: int) -> bool:
+    """Such a hit is never owed. Some models attend across an image, and compute it in one pass."""
+    return any(item.offset < length < item.offset + item.length for item in text.media)
 
 
 def _surely_cached(state: State) -> dict[Name, Origin]:
@@ -79,9 +85,18 @@ def _published_by(state: State, name: str, now: Moment) -> dict[Name, Origin]:
             origin: Origin = "decoded" if end > request.prompt_length else "prompt"
             if not _is_due(state, request, end, origin, now):
                 break
-            if table[index] is not None:
+            if _is_whole(state, name, group, index):
                 published[group.number, prefixes[index]] = origin
     return published
+
+
+def _is_whole(state: State, name: str, group: Group, index: int) -> bool:
+    """Whether a table's entry has a block. A state must also have stopped at the entry's end."""
+    block, end = state.table(name, group)[index], (index + 1) * group.block_size
+    if block is None or not group.updates_in_place:
+        return block is not None
+    slot = state.slot_at((block, 0))
+    return slot is not None and len(slot.prefix.tokens) == end
 
 
 def _is_due(state: State, request: Request, end: int, origin: Origin, now: Moment) -> bool:
@@ -97,8 +112,9 @@ def _worth_caching(state: State, request: Request, group: Group, count: int) -> 
     """Of its first `count` blocks, all; or if sparse, those that its prompt would read again."""
     if group.reads_everything or not state.config.sparse_windows:
         return range(count)
-    hit = windows.hittable_blocks(group, request.prompt_length)
-    return range(group.blocks_behind(hit * group.block_size), min(hit, count))
+    hit = windows.hittable_blocks(group, request.prompt_length) * group.block_size
+    hit -= hit % common_block_size(state.config.kv_groups)
+    return range(group.blocks_behind(hit), min(hit // group.block_size, count))
 
 
 # When the pool is under pressure.
@@ -108,16 +124,23 @@ def note_demand(state: State, blocks: int) -> State:
     """An allocation may want this many blocks. None need be lost until the larger tier is full."""
     demand = state.blocks_taken + blocks + state.traits.spare_blocks
     room = max(state.config.num_blocks, state.config.host_blocks)
+    room = min(room, state.config.state_slots or room)
     return replace(state, under_pressure=True) if demand > room else state
 
 
 def note_taken(before: State, after: State, name: str) -> State:
     """Count the blocks that an allocation has added to a request's tables, beyond its hit."""
     taken = 0
-    for group in after.config.kv_groups:
+    for group in after.config.state_groups:
+        taken += len({*after.table(name, group)} - {*before.table(name, group), None})
+    for group in after.config.attention_groups:
         had = len(before.table(name, group)) or after.requests[name].computed // group.block_size
         taken += sum(block is not None for block in after.table(name, group)[had:])
-    return replace(note_demand(after, taken), blocks_taken=after.blocks_taken + taken)
+    return note_blocks(after, taken)
+
+
+def note_blocks(state: State, taken: int) -> State:
+    return replace(note_demand(state, taken), blocks_taken=state.blocks_taken + taken)
 
 
 def note_computed(state: State, request: Request, *, abandoned: bool = False) -> State:

@@ -11,7 +11,7 @@ from cachelaw_spec.contract import Evidence, Law, Violation
 from cachelaw_spec.copying import replace
 from cachelaw_spec.frozen import FrozenMap
 from cachelaw_spec.kv import Address, Group, differences, prefix_of, stamp
-from cachelaw_spec.prefix import connector, drafts, model
+from cachelaw_spec.prefix import connector, drafts, model, recurrent
 from cachelaw_spec.prefix.state import Read, State
 
 LAST_TOKEN_IS_COMPUTED = Law(
@@ -33,9 +33,12 @@ def check_hit(state: State, name: str, hit_tokens: int) -> Evidence:
         yield Violation(LAST_TOKEN_IS_COMPUTED, cause, expected, f"a hit of {hit_tokens}")
     if hit_tokens > 0:
         yield model.HIT_IS_SOUND
-        for group in state.config.kv_groups:
+        for group in state.config.attention_groups:
             start = group.first_read(request.position)
             yield from check_reuse(state, name, group, start, request.computed)
+        for group in state.config.state_groups:
+            yield recurrent.STATE_IS_EXACT
+            yield from check_state(state, name, group)
     end_of_miss = (max(hit_tokens, 0) // size + 1) * size
     if end_of_miss <= length:
         yield from _tested_by_miss(state, name, end_of_miss)
@@ -53,13 +56,12 @@ def check_reuse(state: State, name: str, group: Group, start: int, end: int) -> 
     return []
 
 
-def check_merge(before: State, after: State, name: str) -> Evidence:
-    """At a commit, an engine may swap a block for a duplicate. That is judged as a hit on it."""
-    for group in before.config.kv_groups:
-        pairs = zip(before.table(name, group), after.table(name, group), strict=False)
-        for start in [i * group.block_size for i, (old, new) in enumerate(pairs) if old != new]:
-            end = min(start + group.block_size, after.requests[name].computed)
-            yield from check_reuse(after, name, group, start, end)
+def check_state(state: State, name: str, group: Group) -> list[Violation]:
+    """Judge the one slot of a state group that a request reads."""
+    request = state.requests[name]
+    violations = [*recurrent.check_state(state, name, group)]
+    start = group.first_read(request.position)
+    return violations or check_reuse(state, name, group, start, request.computed)
 
 
 SALTS_ARE_ISOLATED = Law(
@@ -129,9 +131,15 @@ def _tested_by_miss(state: State, name: str, end: int) -> Iterator[Law]:
 
 
 def check_written(state: State) -> Evidence:
-    """At a forward pass: a hit on a planned slot is only good if its writer is still there."""
+    """At a forward pass: a hit on a planned slot is only good if its writer is still there.
+
+    A state may have been moved or overwritten since it was last looked at, so it is judged anew.
+    """
     batch = [item for item in state.requests.items() if item[1].in_flight]
-    for (name, request), group in product(batch, state.config.kv_groups):
+    for (name, request), group in product(batch, state.config.state_groups):
+        if request.computed_at_reset is None:
+            yield from check_state(state, name, group)
+    for (name, request), group in product(batch, state.config.attention_groups):
         start = group.first_read(request.position)
         for position, address in state.addresses(name, group, start, request.computed).items():
             if state.slot_at(address) is None:

@@ -8,7 +8,7 @@ The judge knows nothing of the engine's index. It believes the tables, and plays
 on a shadow memory, in which a *slot*, one token's KV, holds the prefix that it was computed from.
 """
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from cachelaw_spec import kv
 from cachelaw_spec.contract import Evidence, Law, Violation
@@ -18,8 +18,10 @@ from cachelaw_spec.prefix.state import Read, State
 
 
 def plan_writes(state: State, slots: dict[kv.Address, kv.Slot]) -> State:
-    """An allocation gives slots to the next forward pass. Whatever they held is lost at once."""
-    return replace(state, memory=state.memory.erase(slots), planned=state.planned.updated(slots))
+    """An allocation gives slots to the next forward pass. The KV that they held is lost at once."""
+    groups = state.config.kv_groups
+    lost = [at for at, slot in slots.items() if not groups[slot.group].updates_in_place]
+    return replace(state, memory=state.memory.erase(lost), planned=state.planned.updated(slots))
 
 
 def forward_pass(state: State) -> State:
@@ -55,7 +57,8 @@ WRITTEN_BEFORE_READ = Law(
 def reads(state: State, name: str, group: kv.Group, start: int, end: int) -> Iterator[Read]:
     """What a request finds at these positions, beside what it would have computed."""
     for position, address in state.addresses(name, group, start, end).items():
-        found, wanted = state.slot_at(address), group.slot(state.requests[name].content, position)
+        found = state.found_by(group, address)
+        wanted = group.slot(state.requests[name].content, position)
         yield Read(address, found, wanted, kv.diagnose(found, wanted, group))
 
 
@@ -83,17 +86,21 @@ HELD_BLOCKS_ARE_SAFE = Law(
 )
 
 
-def check_ownership(state: State, name: str) -> Evidence:
-    """After an allocation: the blocks that the request is about to write are its alone."""
-    own, others = state.blocks_of(name), state.held_blocks(except_by=name)
+def check_ownership(state: State, name: str, unchanged: Collection[int]) -> Evidence:
+    """After an allocation: the blocks that the request is about to change are its alone."""
+    request, own, others = state.requests[name], state.blocks_of(name), state.held_blocks(name)
     if others:
         yield HELD_BLOCKS_ARE_SAFE
-    for table in state.tables.get(name, ()):
-        for block in table[state.requests[name].computed // state.config.block_size :]:
-            if block in others:
+    for group in state.config.kv_groups:
+        table = state.table(name, group)
+        first = group.first_written(request.computed, request.scheduled) // group.block_size
+        for block in [each for each in table[first:] if each is not None]:
+            if block in others and block not in unchanged:
                 cause = "held by another request"
-            elif block is not None and own.count(block) > 1:
-                cause = "twice in one table" if table.count(block) > 1 else "in two groups"
+            elif table.count(block) > 1 and not group.updates_in_place:
+                cause = "twice in one table"
+            elif own.count(block) > table.count(block):
+                cause = "in two groups"
             else:
                 continue
             expected = f"{name} writes only to blocks that have no other use"
@@ -110,6 +117,7 @@ RESET_IS_TOTAL = Law(
     "safety",
     "After a reset succeeds, nothing written before it is reused.",
     premise="a request wants a block written before a reset",
+    needs="resets",
     harm="wrong-data",
 )
 

@@ -6,9 +6,10 @@ says that the pass ran, for every request that was given slots since the last on
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import ClassVar, Literal
 
 from cachelaw_spec.kv import Prompt, Table
+from cachelaw_spec.prefix.config import ADDED
 
 Key = int | str
 
@@ -66,7 +67,11 @@ class Abort:
 
 @dataclass(frozen=True)
 class Preempt:
-    """The request gives up its blocks, perhaps before its forward pass, and keeps its tokens."""
+    """The request stops running, perhaps before its forward pass, and keeps its tokens.
+
+    Its blocks are free from now on. An engine may leave them with it until they are needed, and
+    what is left at its `Resume` is a hit like any other, even if it ends inside a block.
+    """
 
     request: str
 
@@ -79,11 +84,15 @@ class Resume:
     chunk: int | None = None
     external: int = 0
     delayed: bool = False
+    tokens: tuple[int, ...] = field(default=(), metadata=ADDED)
+    """A session's next turn, which is appended first and stays even if refused."""
 
 
 @dataclass(frozen=True)
 class Reset:
     """Forget everything cached, as after a change of weights."""
+
+    needs: ClassVar[str] = "resets"
 
 
 Allocation = Admit | Advance | Extend | Resume
@@ -93,9 +102,12 @@ Operation = Allocation | Commit | Departure | Reset
 
 @dataclass(frozen=True)
 class Copy:
-    """A whole block goes to a host slot (`offload`), comes from one (`load`), or stays `within`."""
+    """A whole block goes to a host slot (`offload`), comes from one (`load`), or stays `within`.
 
-    kind: Literal["offload", "load", "within"]
+    A `save` stays within too. It is reported by a `Commit`, and takes what that pass has written.
+    """
+
+    kind: Literal["offload", "load", "within", "save"]
     source: int
     target: int
 
@@ -122,6 +134,10 @@ class Outcome:
     """An allocation or a reset was turned down."""
     hit_tokens: int = 0
     """For `Admit` and `Resume`: how many leading tokens the cache itself has."""
+    scheduled_tokens: int | None = field(default=None, metadata=ADDED)
+    """For an engine that chooses where a chunk ends: how many leading tokens the pass completes."""
+    preempts: bool = field(default=False, metadata=ADDED)
+    """For a refused `Advance` or `Extend`: the engine has preempted the request for it."""
     tables: Mapping[str, Table]
     """The block table of every running request. Any integers will do as block ids."""
     other_tables: tuple[Mapping[str, Table], ...] = ()

@@ -92,7 +92,8 @@ class State:
     """For each request that holds anything, the table of each group."""
     free_blocks: int | None = None
     left_in_flight: frozenset[int] = frozenset()
-    """The blocks of requests that left before their pass. They may be kept until it has run."""
+    """The blocks of requests that left before their pass, and both ends of a copy within the pool.
+    They may be kept until the pass has run."""
     footprints: tuple[int, ...] = ()
     announced: FrozenMap[tuple[int, Key], Announced] = field(default_factory=FrozenMap)
     """By group and key."""
@@ -132,6 +133,13 @@ class State:
         tables = [table for name, own in self.tables.items() if name != except_by for table in own]
         return {block for table in tables for block in table if block is not None}
 
+    def held_in_pool(self) -> set[int]:
+        """The held blocks, without the slots of a separate pool of states."""
+        if not self.config.state_slots:
+            return self.held_blocks()
+        tables = [own[g.number] for own in self.tables.values() for g in self.config.pooled_groups]
+        return {block for table in tables for block in table if block is not None}
+
     def addresses(self, name: str, group: Group, start: int, end: int) -> dict[int, Address]:
         """Where a request keeps the positions from `start` to `end`, as far as it has blocks."""
         return group.addresses(self.table(name, group), start, end)
@@ -139,3 +147,12 @@ class State:
     def slot_at(self, address: Address) -> Slot | None:
         """What the next forward pass finds there. It writes each layer's KV before it attends."""
         return self.planned.get(address) or self.memory.device.get(address)
+
+    def found_by(self, group: Group, address: Address) -> Slot | None:
+        """The same for a group of any kind. A state is read before the pass has written."""
+        return self.memory.device.get(address) if group.updates_in_place else self.slot_at(address)
+
+
+def start(config: Config, traits: Traits) -> State:
+    sizes = tuple(group.slots_per_block for group in config.kv_groups)
+    return State(config, traits, memory=Memory(slots_per_block=sizes))

@@ -22,8 +22,8 @@ BLOCKS_ARE_CONSERVED = Law(
 
 def check_conservation(before: State, after: State) -> Evidence:
     """The blocks of a request that left in flight may be neither held nor free until the commit."""
-    law, pool, held = BLOCKS_ARE_CONSERVED, after.config.num_blocks, after.held_blocks()
-    if after.tables != before.tables and held != before.held_blocks():
+    law, pool, held = BLOCKS_ARE_CONSERVED, after.config.num_blocks, after.held_in_pool()
+    if after.tables != before.tables and held != before.held_in_pool():
         yield law
     for name in after.tables:
         if name not in after.requests or not after.requests[name].running:
@@ -49,9 +49,14 @@ SLOTS_COVER_THE_STEP = Law(
 
 
 def check_coverage(state: State, name: str) -> Evidence:
-    """Where a group may have gaps, `windows` judges them."""
+    """Where a group may have gaps, `windows` judges them, or for a state, `recurrent`."""
     request = state.requests[name]
-    for group in state.config.kv_groups:
+    for group in state.config.state_groups:
+        if request.scheduled and not state.addresses(name, group, 0, request.scheduled):
+            expected = f"a block for the state of {name} after {request.scheduled} tokens"
+            observed = f"blocks {list(state.table(name, group))}"
+            yield Violation(SLOTS_COVER_THE_STEP, "no block for the state", expected, observed)
+    for group in state.config.attention_groups:
         table = state.table(name, group)
         has_gaps = group.reads_everything and None in table
         needs = {"too few slots": request.scheduled} | drafts.slots_needed(state, request, group)
@@ -71,20 +76,14 @@ TABLES_ARE_STABLE = Law(
 )
 
 
-def check_stability(before: State, after: State) -> Evidence:
+def check_stability(before: State, after: State, name: str) -> Evidence:
     """Spare blocks at the end of a table may come and go."""
-    for name, request in before.running().items():
-        if name not in after.requests or not after.requests[name].running:
-            continue
-        yield TABLES_ARE_STABLE
-        if before.tables.get(name) == after.tables.get(name):
-            continue
-        for group in before.config.kv_groups:
-            old = before.table(name, group)[: group.blocks_for(request.scheduled)]
-            new = after.table(name, group)
-            if len(new) < len(old) or not _only_gave_back(old, new[: len(old)]):
-                expected = f"the table of {name} starts with {list(old)}"
-                yield Violation(TABLES_ARE_STABLE, "a block moved", expected, f"{list(new)}")
+    for group in before.config.attention_groups:
+        old = before.table(name, group)[: group.blocks_for(before.requests[name].scheduled)]
+        new = after.table(name, group)
+        if len(new) < len(old) or not _only_gave_back(old, new[: len(old)]):
+            expected = f"the table of {name} starts with {list(old)}"
+            yield Violation(TABLES_ARE_STABLE, "a block moved", expected, f"{list(new)}")
 
 
 REFUSAL_IS_HARMLESS = Law(

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from cachelaw_spec.contract import trait
+from cachelaw_spec.kv import Layers
 from cachelaw_spec.prefix.config import MAX_GROUPS, Config
 
 Moment = Literal["allocation", "commit", "release", "never"]
@@ -29,8 +30,19 @@ class Traits:
         "The KV groups to test with, a letter for each: `F` is full attention, "
         "and any other letter a size of sliding window.",
     )
+    models: tuple[tuple[Layers, ...], ...] = trait(
+        (), "The values of the setting `layers` to test with, besides the `layouts`.", added=True
+    )
+    state_slots: tuple[int, ...] = trait(
+        (),
+        "If state groups have a pool to themselves, its sizes to test with. "
+        "No block has the id of one of its slots.",
+        added=True,
+    )
     sparse_windows: bool = trait(False, "The setting `sparse_windows` is supported.")
     connector: bool = trait(False, "`admit` and `resume` take `external` tokens.")
+    sessions: bool = trait(False, "`resume` takes more `tokens`: a next turn.", added=True)
+    resets: bool = trait(True, "The cache has a `reset`.", added=True)
     max_lookahead: int = trait(0, "The largest `lookahead` of a draft model that is supported.")
     events: bool = trait(False, "The setting `events` is supported.")
     reads_back: bool = trait(False, "The adapter writes real KV, and reports `read_back`.")
@@ -49,7 +61,9 @@ class Traits:
     )
     decoded_visible_at: Moment = trait("commit", "The same for a block with decoded tokens.")
     merges_duplicates: bool = trait(
-        False, "At a commit, a request's block may be swapped for one with the same contents."
+        False,
+        "The worker reads whole tables anew, so a running request's block may be swapped for one "
+        "with the same contents, and requests may write the same KV to one block.",
     )
     announces_duplicates: bool = trait(
         False, "Each copy of a block has its own stored and removed events, so consumers count."
@@ -80,11 +94,17 @@ class Traits:
         waives=("prefix.reset-is-total",),
     )
 
+    @property
+    def state_models(self) -> bool:
+        return any(layers.kind == "state" for model in self.models for layers in model)
+
     def __post_init__(self) -> None:
         if not self.block_sizes or not all(1 <= size <= 256 for size in self.block_sizes):
             raise ValueError("block_sizes needs at least one size, each from 1 to 256")
-        if not all(1 <= len(layout) <= MAX_GROUPS for layout in self.layouts):
-            raise ValueError(f"a layout has a letter for each of 1 to {MAX_GROUPS} groups")
+        if not all(1 <= len(layout) <= MAX_GROUPS for layout in (*self.layouts, *self.models)):
+            raise ValueError(f"a layout or a model has from 1 to {MAX_GROUPS} groups")
+        if any(size < 1 for size in self.state_slots):
+            raise ValueError("a pool of states has at least one slot")
         if not 255 <= self.max_token < 2**31:
             raise ValueError("max_token is from 255 to 2**31 - 1")
         if (
@@ -103,6 +123,9 @@ def why_unsupported(config: Config, traits: Traits) -> str | None:
         ("whole_prompt_must_fit", config.whole_prompt_must_fit, traits.gates_whole_prompts),
         ("events", config.events, traits.events),
         ("such windows", config.windows != (None,), _has_layout(config.windows, traits.layouts)),
+        ("such layers", config.layers, config.layers in traits.models),
+        ("state_slots", config.state_slots, traits.state_slots),
+        ("states among its blocks", traits.state_slots and config.state_groups, config.state_slots),
         ("sparse_windows", config.sparse_windows, traits.sparse_windows),
         ("such a lookahead", config.lookahead, config.lookahead <= traits.max_lookahead),
     ):

@@ -73,12 +73,16 @@ WINDOW_SLIDES = Law(
 
 
 def check_slid(state: State, name: str) -> Evidence:
-    """After a granted allocation. Positions that are not yet decided may be computed again."""
+    """After a granted allocation. Positions that are not yet decided may be computed again.
+
+    One earlier state may be held back, to become a checkpoint when the request leaves.
+    """
     for group in state.config.kv_groups:
         if behind := group.blocks_behind(group.decided_by(state.requests[name].position)):
             yield WINDOW_SLIDES
             table = state.table(name, group)
-            if any(block is not None for block in table[:behind]):
+            kept = sum(block is not None for block in table[:behind])
+            if kept > int(group.updates_in_place):
                 expected = (
                     f"{name} has given back its first {behind} blocks in group {group.number}"
                 )

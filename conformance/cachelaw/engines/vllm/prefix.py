@@ -16,7 +16,7 @@ from cachelaw.adapters.adapter import Adapter
 from cachelaw.adapters.objects import count_new_objects, footprint, outlives
 from cachelaw.engines.vllm import releases
 from cachelaw_spec import prefix
-from cachelaw_spec.prefix import Outcome
+from cachelaw_spec.prefix import Layers, Outcome
 
 
 class VllmPrefix:
@@ -26,12 +26,14 @@ class VllmPrefix:
             config.num_blocks,
             config.block_size,
             config.windows,
+            layers=config.layers,
             sparse_windows=config.sparse_windows,
             lookahead=config.lookahead,
             events=config.events,
         )
         self.gate = releases.admission_gate(config.whole_prompt_must_fit)
         self.requests: dict[str, Any] = {}
+        self.copied_blocks: list[Any] = []
 
     def admit(self, operation: prefix.Admit) -> Outcome:
         name, config = operation.request, self.config
@@ -48,7 +50,7 @@ class VllmPrefix:
         blocks, hit = releases.lookup(self.manager, request)
         external = max(0, operation.external - hit)
         waits = operation.delayed and external > 0
-        count = min(request.num_tokens - hit - external, operation.chunk or request.num_tokens)
+        count = self.chunk(request, hit + external, operation.chunk)
         granted = self.manager.allocate_slots(
             request,
             0 if waits else count,
@@ -63,19 +65,24 @@ class VllmPrefix:
             return self.outcome(refused=True)
         request.status = RequestStatus.WAITING_FOR_REMOTE_KVS if waits else RequestStatus.RUNNING
         request.num_computed_tokens = hit + external + (0 if waits else count)
-        return self.outcome(hit_tokens=hit)
+        return self.outcome(request, hit_tokens=hit)
 
     def advance(self, operation: prefix.Advance, drafts: tuple[int, ...] = ()) -> Outcome:
         request = self.requests[operation.request]
-        count = request.num_tokens - request.num_computed_tokens
-        count = min(count, operation.chunk or count)
+        count = self.chunk(request, request.num_computed_tokens, operation.chunk)
         request.spec_token_ids = list(drafts)
         allocate = partial(self.manager.allocate_slots, num_lookahead_tokens=self.config.lookahead)
         granted, objects = count_new_objects(allocate, request, count + len(drafts))
         request.spec_token_ids = []
         if granted is not None:
             request.num_computed_tokens += count  # Drafts count only once they come back decoded.
-        return self.outcome(refused=granted is None, new_objects=objects)
+        return self.outcome(request, refused=granted is None, new_objects=objects)
+
+    def chunk(self, request: Any, start: int, most: int | None) -> int:
+        """With Mamba, the scheduler ends a chunk that starts inside a block with that block."""
+        count: int = min(request.num_tokens - start, most or request.num_tokens)
+        size = min(group.block_size for group in self.config.kv_groups)
+        return min(count, -start % size or count) if self.config.state_groups else count
 
     def extend(self, operation: prefix.Extend) -> Outcome:
         for token in operation.tokens:
@@ -83,6 +90,8 @@ class VllmPrefix:
         return self.advance(prefix.Advance(operation.request), operation.drafts)
 
     def commit(self, _operation: prefix.Commit) -> Outcome:
+        self.manager.block_pool.free_blocks(self.copied_blocks)
+        self.copied_blocks = []
         releases.start_step(self.manager)
         for request in self.requests.values():
             if request.status == RequestStatus.WAITING_FOR_REMOTE_KVS:
@@ -113,8 +122,12 @@ class VllmPrefix:
         size = footprint(self.manager) if was_full and not self.requests else None
         return self.outcome(request_lingers=lingers, footprint=size)
 
-    def outcome(self, **answer: Any) -> Outcome:
+    def outcome(self, scheduled: Any = None, **answer: Any) -> Outcome:
+        if scheduled and self.config.state_groups:
+            answer["scheduled_tokens"] = scheduled.num_computed_tokens
         ids = {name: self.manager.get_block_ids(name) for name in self.requests}
+        copies, blocks = releases.take_copies(self.manager)
+        self.copied_blocks += blocks
         null = self.manager.block_pool.null_block.block_id
         first, *others = (
             {
@@ -129,6 +142,7 @@ class VllmPrefix:
             tables=first,
             other_tables=tuple(others),
             free_blocks=self.manager.block_pool.get_num_free_blocks(),
+            copies=tuple(prefix.Copy("within", c.src_block_id, c.dst_block_id) for c in copies),
             events=tuple(map(_event, self.manager.take_events())),
         )
 
@@ -181,7 +195,7 @@ def _try_every_call(
     prompt = prefix.Prompt((0, 1, 2), "salt", lora, media)
     cache.admit(prefix.Admit("first", prompt))
     cache.commit(prefix.Commit())
-    cache.extend(prefix.Extend("first", (3,), drafts=(4,)))
+    cache.extend(prefix.Extend("first", (3,), drafts=(4,) * (not config.layers)))
     cache.commit(prefix.Commit())
     cache.preempt(prefix.Preempt("first"))
     cache.resume(prefix.Resume("first"))
@@ -221,6 +235,29 @@ HYBRID_TRAITS = replace(
     shortens_hits=not releases.KEYS_LOOKAHEAD,
     events=releases.EVENTS_NAME_GROUPS,
 )
+_FULL, _STATE = Layers(), Layers("state")
+_WIDE, _WIDE_STATE = Layers(scale=2), Layers("state", scale=2)
+STATE_TRAITS = replace(
+    HYBRID_TRAITS,
+    block_sizes=(1, 2, 2),
+    layouts=("FS",),
+    models=(
+        (_FULL, _STATE),
+        (_STATE, _FULL, _STATE),
+        (_STATE,),
+        (_WIDE, _WIDE_STATE),  # With `prefix_match_unit`.
+        (_FULL, _WIDE_STATE),
+        (_WIDE, _STATE),
+        (_FULL, Layers("sliding", 3), _WIDE_STATE),
+        (_FULL, Layers("chunked-local", 4)),
+        (_WIDE, Layers("sliding", 4, scale=3)),
+    ),
+    events=False,
+    connector=False,  # Its scheduler cuts the hit first, so that is checked under `scheduler`.
+)
+if releases.COPIES_ON_WRITE:
+    for _layers in STATE_TRAITS.models:
+        _try_every_call(prefix.Config(1, 32, layers=_layers))
 
 ADAPTERS = [
     Adapter(
@@ -229,5 +266,6 @@ ADAPTERS = [
     for name, traits, profile in (
         ("full-attention", TRAITS, releases.PREFIX_PROFILE),
         ("hybrid", HYBRID_TRAITS, releases.HYBRID_PROFILE),
+        *[("state", STATE_TRAITS, None)] * releases.COPIES_ON_WRITE,
     )
 ]

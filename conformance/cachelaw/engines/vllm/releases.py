@@ -6,6 +6,7 @@ releases works. What to expect is decided by the version, so that a lost feature
 
 import functools
 import inspect
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -17,6 +18,8 @@ from vllm.v1 import kv_cache_interface
 from vllm.v1.core import kv_cache_utils, single_type_kv_cache_manager
 from vllm.v1.core.kv_cache_manager import KVCacheManager
 from vllm.v1.request import Request
+
+from cachelaw_spec.kv import Layers
 
 try:
     from vllm.utils.hashing import sha256
@@ -58,6 +61,7 @@ TAKES_EXTERNAL_TOKENS = bool(
 )
 KEYS_LOOKAHEAD = bool(_if_taken(KVCacheManager, num_hash_lookahead_tokens=0))  # From 0.35.
 MIXES_WINDOWS = since("0.15.0")  # Before, a hybrid is full attention and one other kind.
+COPIES_ON_WRITE = since("0.35.0")  # Earlier releases' Mamba is checked under `scheduler`.
 EVENTS_NAME_GROUPS = "group_idx" in kv_events.BlockStored.__struct_fields__
 _SPARSE = _if_taken(kv_cache_interface.KVCacheConfig, prefix_cache_retention_interval=0)
 SPARSE_WINDOWS = bool(_SPARSE)  # The engine's default, where it exists.
@@ -69,21 +73,24 @@ def new_manager(
     block_size: int,
     windows: tuple[int | None, ...] = (None,),
     *,
+    layers: tuple[Layers, ...] = (),
     sparse_windows: bool = False,
     lookahead: int = 0,
     events: bool = False,
 ) -> Any:
-    """A manager with a group for each window, and `num_blocks` blocks beside its placeholder."""
+    """A manager with `num_blocks` blocks beside its placeholder, and a group for each of the
+    `layers`, or else for each window."""
+    layers = layers or tuple(Layers("sliding", each) if each else Layers() for each in windows)
     config = kv_cache_interface.KVCacheConfig(
         num_blocks=num_blocks + 1,
         kv_cache_tensors=[],
-        kv_cache_groups=[_group(f"layer{n}", block_size, each) for n, each in enumerate(windows)],
+        kv_cache_groups=[_group(f"layer{n}", block_size, each) for n, each in enumerate(layers)],
         **(_SPARSE if sparse_windows else {}),
     )
     settings = _if_taken(
         KVCacheManager,
         hash_block_size=block_size,  # From 0.12.
-        scheduler_block_size=block_size,  # From 0.23.
+        scheduler_block_size=block_size * math.lcm(*(each.scale for each in layers)),  # From 0.23.
         use_eagle=bool(lookahead),
         num_hash_lookahead_tokens=lookahead,
     )
@@ -93,13 +100,21 @@ def new_manager(
     )
 
 
-def _group(layer: str, block_size: int, window: int | None) -> Any:
+def _group(layer: str, unit: int, layers: Layers) -> Any:
+    block_size, window = unit * layers.scale, layers.span
     shape = {"block_size": block_size, "num_kv_heads": 1, "head_size": 1, "dtype": torch.float32}
     span = {"sliding_window": window} if window else {}
     if hasattr(kv_cache_interface, "KVCacheGroup"):  # From 0.35.
-        managers = single_type_kv_cache_manager
-        kind = managers.SlidingWindowManager if window else managers.FullAttentionManager
-        settings = kind.layer_config(kv_cache_interface.AttentionSpec(**shape), **span)
+        managers, kv = single_type_kv_cache_manager, kv_cache_interface.AttentionSpec(**shape)
+        if layers.kind == "state":
+            state = kv_cache_interface.MambaSpec(block_size, ((1,),), (torch.float32,))
+            settings = managers.MambaManager.layer_config(state, enable_prefix_caching=True)
+        elif layers.kind == "chunked-local":
+            kind = managers.ChunkedLocalAttentionManager
+            settings = kind.layer_config(kv, attention_chunk_size=layers.span)
+        else:
+            kind = managers.SlidingWindowManager if window else managers.FullAttentionManager
+            settings = kind.layer_config(kv, **span)
         return kv_cache_interface.KVCacheGroup.from_layers({layer: settings})
     spec = kv_cache_interface.SlidingWindowSpec if window else kv_cache_interface.FullAttentionSpec
     return kv_cache_interface.KVCacheGroupSpec([layer], spec(**shape, **span))
@@ -127,6 +142,11 @@ def lookup(manager: Any, request: Any) -> tuple[Any, int]:
 def admission_gate(whole_prompt_must_fit: bool) -> dict[str, Any]:
     """What the scheduler passes to `allocate_slots` for a waiting request, by default."""
     return _GATE if whole_prompt_must_fit else {}
+
+
+def take_copies(manager: Any) -> tuple[list[Any], list[Any]]:
+    """The copies on write, and the blocks that they hold until the scheduler frees them."""
+    return manager.take_kv_cache_block_copies() if COPIES_ON_WRITE else ([], [])
 
 
 def start_step(manager: Any) -> None:

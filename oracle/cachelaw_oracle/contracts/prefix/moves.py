@@ -6,6 +6,7 @@ from dataclasses import replace
 from hypothesis.strategies import DrawFn, composite
 
 from cachelaw_oracle.contracts.prefix import prompts
+from cachelaw_oracle.contracts.prefix.checkpoints import branch, leave_checkpoints
 from cachelaw_oracle.contracts.prefix.hybrid import (
     evict_behind_window,
     load,
@@ -14,6 +15,7 @@ from cachelaw_oracle.contracts.prefix.hybrid import (
 )
 from cachelaw_oracle.contracts.prefix.plans import longest_prompt
 from cachelaw_oracle.contracts.prefix.scene import Scene, drain, one_more
+from cachelaw_oracle.contracts.prefix.waiting import next_turn, run_dry
 from cachelaw_oracle.core.history import Step
 from cachelaw_oracle.search.generator import Operations, Plan, one_in, pick
 from cachelaw_spec.kv import followed_by
@@ -167,11 +169,14 @@ def moves(draw: DrawFn, plan: Plan, state: State, steps: Sequence[Step]) -> Oper
         kinds += [_other_route, _other_route, _decode_and_return] * ("decode" in plan.features)
         kinds += [_decode_and_return] * ("drafts" in plan.features)
         kinds += [_interrupted] * len(plan.features & {"abort", "preempt"})
-        kinds += [evict_behind_window] * 3 * any(plan.config.windows) + [_together] * (
-            "abort" in plan.features
-        )
+        has_gaps = not all(group.reads_everything for group in plan.config.kv_groups)
+        kinds += [evict_behind_window] * 3 * has_gaps + [_together] * ("abort" in plan.features)
         kinds += [load, load, on_the_brink, on_the_brink] * ("connector" in plan.features)
         kinds += [_reset] * ("reset" in plan.features) + [_turned_away] * (not state.under_pressure)
+    kinds += [leave_checkpoints] * 4 * bool(plan.config.layers)
+    kinds += [branch] * 4 * bool(plan.config.layers and steps)
+    kinds += [next_turn] * 3 * ("sessions" in plan.features)
+    kinds += [run_dry] * 2 * ({"decode", "preempt"} <= plan.features)
     if state.requests:
         kinds += [_work] * 8 + [_leave] * (2 + len(state.requests)) + [_reuse_name, _crowd]
     scene = Scene(draw, plan, state, steps)

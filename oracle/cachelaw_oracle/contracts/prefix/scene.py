@@ -9,7 +9,7 @@ from cachelaw_oracle.contracts.prefix import prompts
 from cachelaw_oracle.core.history import Step
 from cachelaw_oracle.search.generator import Operations, Plan, pick
 from cachelaw_spec.kv import followed_by
-from cachelaw_spec.prefix import Admit, Commit, Config, Extend, Prompt, Release
+from cachelaw_spec.prefix import Admit, Commit, Config, Extend, Prompt, Release, Resume
 from cachelaw_spec.prefix.state import State
 
 
@@ -46,7 +46,9 @@ class Scene:
     def free_blocks(self) -> int:
         """For each group."""
         config = self.state.config
-        return (config.num_blocks - len(self.state.held_blocks())) // len(config.windows)
+        return (config.num_blocks - len(self.state.held_in_pool())) // max(
+            1, len(config.pooled_groups)
+        )
 
     def visit(self, prompt: Prompt, nth: int = 0) -> Operations:
         """A request that arrives, and either stays or runs to its end."""
@@ -69,6 +71,9 @@ def contents(steps: Sequence[Step]) -> list[Prompt]:
             content = followed_by(current[operation.request], operation.tokens)
             current[operation.request] = content
             seen.append(followed_by(content, operation.drafts))
+        elif isinstance(operation, Resume) and operation.tokens:
+            current[operation.request] = followed_by(current[operation.request], operation.tokens)
+            seen.append(current[operation.request])
     return seen
 
 

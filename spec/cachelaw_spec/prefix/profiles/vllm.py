@@ -174,9 +174,10 @@ def _give_back(pool: Pool, old: Holding, holdings: FrozenMap[str, Holding]) -> P
 
 
 def binds(pool: Pool) -> bool:
-    """It has no host tier or sparse windows, and releases rightly differ in keying an adapter."""
+    """It has only plain `windows` and no host tier. Releases rightly differ in keying a LoRA."""
     distinct = all(weights_differ(one, other) for one, other in combinations(pool.loras, 2))
-    return distinct and not pool.config.host_blocks and not pool.config.sparse_windows
+    config = pool.config
+    return distinct and not (config.host_blocks or config.sparse_windows or config.layers)
 
 
 def _with_content(pool: Pool, name: str, content: Prompt) -> Pool:
