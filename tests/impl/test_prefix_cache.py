@@ -168,6 +168,27 @@ def test_a_batched_step_equals_a_call_for_each_token(size, publish):
     assert refusals
 
 
+@pytest.mark.parametrize("policy", ["lru", "adaptive"])
+@pytest.mark.parametrize("steps", [1, 3, 11])
+def test_a_batch_loses_no_token_however_it_ends(steps, policy):
+    cache, texts = (
+        PrefixCache(99, 4, policy=policy),
+        {name: [name] * name for name in (1, 4, 6, 10)},
+    )
+    for name, text in texts.items():
+        cache.admit(name, text)
+    for number, ending in enumerate((cache.append, lambda name, t: cache.extend(name, [t]), None)):
+        for step in range(steps):
+            cache.append_batch(list(texts), tokens := [name + step + number for name in texts])
+            for text, token in zip(texts.values(), tokens, strict=True):
+                text.append(token)
+        if ending:
+            ending(4, 77), texts[4].append(77)
+    for name, text in texts.items():
+        cache.preempt(name), cache.resume(name), cache.extend(name, [0] * 4)
+        assert cache.admit(-name, [*text, *[0] * 5]).hit_tokens == len(text) // 4 * 4 + 4
+
+
 def test_a_conversation_that_always_leaves_its_last_answer_keeps_a_shallow_tree():
     cache, text = PrefixCache(3000, 2), []
     for turn in range(300):

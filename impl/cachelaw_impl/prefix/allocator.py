@@ -45,19 +45,38 @@ class Allocator:
         self._plain = len(groups) == 1 and not self._sliding and not lookahead
         # Whether anything but the tree must hear of each block that enters or leaves the cache.
         self._watched = bool(host or events or self._ranked)
+        # The pool again, if a release needs no more than to hand it that one table.
+        self._lru = self._pool if self._plain and isinstance(self._pool, LruPool) else None
 
     # Admission.
 
     def _start(
         self, request: Hashable, state: Request, chunk: int | None, external: int, delayed: bool
     ) -> Allocation | None:
-        if self._plain and not self._host and not external and type(external) is int:
-            allocation = self._start_plain(request, state, chunk)
+        """The commonest case: all of the hit is in the pool, and in one table."""
+        if not self._plain or self._host or external or type(external) is not int:
+            return self._start_any(request, state, chunk, external, delayed)
+        size, length, pool = self._block_size, len(state.tokens), self._pool
+        table, miss = self._tree.lookup(state, 0, (length - 1) // size, False)
+        count = len(table)
+        waiting = 0 if chunk is None else left_after(length - count * size, chunk)
+        missing = -((waiting - length) // size) - count
+        needed = -(-length // size) - count if self._whole_prompt_must_fit else missing
+        if needed > pool.num_free or (count and not pool.hold(table, needed)):
+            return None
+        self._running[request] = state
+        state.tables, state.published, state.window_at, state.loading = [table], count, 0, False
+        table += (taken := self._take(missing) if self._events else pool.take(missing))
+        if miss and self._publish_at_once and not (waiting or state.marked or self._events):
+            # All the rest is new, and goes where the lookup ended.
+            state.published, state.waiting = length // size, 0
+            state.quiet = size - 1 - length % size if length % size else 0
+            self._tree.add(miss, state, count, table[count : state.published])
         else:
-            allocation = self._start_any(request, state, chunk, external, delayed)
-        if self._ranked and allocation:
-            self._ranked.admit(state, allocation.hit_tokens // self._block_size)
-        return allocation
+            self._schedule(state, waiting)
+        if self._ranked:
+            self._ranked.admit(state, count)
+        return new(Allocation, (count * size, (tuple(taken.tolist()),)))
 
     def _start_any(
         self, request: Hashable, state: Request, chunk: int | None, external: int, delayed: bool
@@ -94,32 +113,17 @@ class Allocator:
         if self._host:
             self._host.load(state, loads)
         self._schedule(state, waiting)
+        if self._ranked:
+            self._ranked.admit(state, count)
         return new(Allocation, (count * size, tuple([tuple(blocks.tolist()) for blocks in added])))
-
-    def _start_plain(
-        self, request: Hashable, state: Request, chunk: int | None
-    ) -> Allocation | None:
-        """`_start` where all of the hit is in the pool, and in one table."""
-        size, length = self._block_size, len(state.tokens)
-        table = self._tree.lookup(state, 0, (length - 1) // size, False)
-        count = len(table)
-        waiting = 0 if chunk is None else left_after(length - count * size, chunk)
-        missing = -((waiting - length) // size) - count
-        needed = -(-length // size) - count if self._whole_prompt_must_fit else missing
-        if needed > self._pool.num_free or (count and not self._pool.hold(table, needed)):
-            return None
-        self._running[request] = state
-        state.tables, state.published, state.window_at, state.loading = [table], count, 0, False
-        table += (taken := self._take(missing))
-        self._schedule(state, waiting)
-        return new(Allocation, (count * size, (tuple(taken.tolist()),)))
 
     def _look_up(self, state: Request) -> tuple[int, list["array[int]"]]:
         """How many blocks hit, and each group's row of cached blocks, in either tier."""
         limit = max(0, len(state.tokens) - (self._lookahead or 1)) // self._block_size
         rows, state.digests = [], []
         for group in self._groups:
-            rows.append(row := self._tree.lookup(state, group.index, limit, group.reach > 0))
+            row, _ = self._tree.lookup(state, group.index, limit, group.reach > 0)
+            rows.append(row)
             if self._host:
                 self._host.complete(state, group, row, limit)
             limit = len(row)
@@ -140,7 +144,7 @@ class Allocator:
         added = [array("i") for _ in state.tables]
         for group, index, _ in loads:
             if index < state.published:
-                added[group].append(block := self._take_one())
+                added[group].append(block := self._take(1)[0])
                 state.tables[group][index] = block
                 self._enter(state, group, index, index + 1)
             else:
@@ -157,8 +161,9 @@ class Allocator:
             if missing * len(tables) > self._pool.num_free:
                 state.quiet = 0
                 return None
+            single = missing == 1 and not self._watched
             for table in tables:
-                table.extend(self._take(missing) if missing > 1 else (self._take_one(),))
+                table.extend((self._pool.take_one(),) if single else self._take(missing))
             allocation = new(Allocation, (0, tuple([tuple(table[-missing:]) for table in tables])))
         self._schedule(state, waiting)
         return allocation
@@ -208,6 +213,7 @@ class Allocator:
                 max(published, group.first_needed(state.window_at)) if group.reach else published
             )
             if just_filled and start < end and not self._watched:
+                state.published = published
                 self._tree.publish_last((state,), group.index)
             elif start < end:
                 self._enter(state, group.index, start, end)
@@ -222,8 +228,6 @@ class Allocator:
                 self._publish(state)
         else:
             self._tree.publish_last(states, 0)
-            for state in states:
-                state.published += 1
 
     def _enter(self, state: Request, group: int, start: int, end: int) -> None:
         self._tree.publish(state, group, start, end)
@@ -262,9 +266,6 @@ class Allocator:
             if self._events:
                 self._events.removed(evicted)
         return taken
-
-    def _take_one(self) -> int:
-        return self._take(1)[0] if self._watched else self._pool.take_one()
 
 
 def left_after(waiting: int, chunk: int | None) -> int:

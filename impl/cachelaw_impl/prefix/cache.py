@@ -17,6 +17,7 @@ from cachelaw_impl.prefix.events import EventLog, KVEvent
 from cachelaw_impl.prefix.eviction import EvictionOrder, order_for
 from cachelaw_impl.prefix.groups import make_groups
 from cachelaw_impl.prefix.host import HostTier, Transfer
+from cachelaw_impl.prefix.indices import INT32
 from cachelaw_impl.prefix.request import (
     PLAIN,
     MediaItem,
@@ -98,6 +99,7 @@ class PrefixCache(Allocator):
         )
         if order is not None:
             order.start(*shape)
+        self._pool_tokens = shape[0] * size
         self._pins: dict[Hashable, Request] = {}
         self._preempted: dict[Hashable, Request] = {}
         self._batch: DecodeBatch | None = None
@@ -109,10 +111,10 @@ class PrefixCache(Allocator):
 
     def block_table(self, request: Hashable, group: int = 0) -> NDArray[np.int32]:
         """A copy of a running request's block ids in one group, with 0 behind the window."""
-        tables = self._find(request).tables
+        tables = (self._running.get(request) or self._find(request)).tables
         if group or type(group) is not int:
             group = checked("group", group, 0, len(tables) - 1)
-        return np.frombuffer(tables[group][:], np.int32)
+        return np.frombuffer(tables[group][:], INT32)
 
     def admit(
         self,
@@ -141,13 +143,15 @@ class PrefixCache(Allocator):
         if request in self._running or request in self._preempted:
             raise ValueError(f"request {request!r} has already been admitted")
         packed, size = pack_tokens(tokens, self._vocab_size), self._block_size
-        self._check_length(len(packed))
+        if not 0 < len(packed) <= self._pool_tokens:
+            self._check_length(len(packed))
         if salt is None and lora is None and embeds is None and not media:
             state = Request(packed, PLAIN)
         else:
             marks = mark_blocks(len(packed), size, salt, lora, media, embeds, self._lookahead)
             state = Request(packed, marks)
-        state.priority = checked("priority", priority, -(2**31), 2**31 - 1) if priority != 0 else 0
+        if priority != 0:
+            state.priority = checked("priority", priority, -(2**31), 2**31 - 1)
         return self._start(request, state, chunk, external, delayed)
 
     def advance(self, request: Hashable, chunk: int | None = None) -> Allocation | None:
@@ -167,8 +171,8 @@ class PrefixCache(Allocator):
         state, packed = self._find_decoding(request), pack_tokens(tokens, self._vocab_size)
         if not packed:
             raise ValueError("extend needs at least one token")
+        self._end_batch()
         self._check_length(len(state.tokens) + len(packed) + checked("drafts", drafts, 0))
-        self._batch = None
         state.tokens += packed
         state.waiting = len(packed)
         return self._grow(state, 0, drafts)
@@ -186,20 +190,24 @@ class PrefixCache(Allocator):
             ordinary = False
         if not ordinary:
             return self.extend(request, (token,))  # It converts, or raises with the reason.
-        self._batch = None
+        if self._batch:
+            self._end_batch()
         tokens, size = state.tokens, self._block_size
-        if not (self._plain and self._pool.num_free):
+        if not (self._plain and (pool := self._pool).num_free):
             self._check_length(len(tokens) + 1)
             tokens.append(token)
             state.waiting = 1
             return self._grow(state, 0, 0)
-        allocation, length, table = NO_BLOCKS, len(tokens), state.tables[0]
+        length = len(tokens)
         tokens.append(token)
-        if length == len(table) * size:
-            table.append(block := self._take_one())
+        allocation = NO_BLOCKS
+        if length == len(table := state.tables[0]) * size:
+            table.append(block := self._take(1)[0] if self._watched else pool.take_one())
             allocation = new(Allocation, (0, ((block,),)))
         if filled := (length + 1) % size:
             state.quiet = size - 1 - filled
+        elif self._publish_at_once and not self._watched:
+            self._tree.publish_last((state,), 0)
         else:
             self._close_blocks((state,))
         return allocation
@@ -218,6 +226,7 @@ class PrefixCache(Allocator):
             if len(set(names)) < len(names):
                 raise ValueError("a batch has each request once")
             states = list(map(self._find_decoding, names))
+            self._end_batch()
             # Draft tokens may have left a request a spare block.
             if not self._plain or any(
                 len(state.tables[0]) * size - len(state.tokens) >= size for state in states
@@ -277,9 +286,14 @@ class PrefixCache(Allocator):
     def release(self, request: Hashable) -> None:
         """End a request, running or preempted. Its full blocks stay cached until evicted."""
         if state := self._running.pop(request, None):
-            self._batch = None
-            self._unpublished.pop(state, None)
-            self._let_go(state)
+            if self._batch:
+                self._end_batch()
+            if self._unpublished:
+                self._unpublished.pop(state, None)
+            if self._lru:
+                self._lru.release(state.tables[0], state.published)
+            else:
+                self._let_go(state)
         elif not self._preempted.pop(request, None):
             self._find(request)
 
@@ -339,6 +353,11 @@ class PrefixCache(Allocator):
         transfers, self._host.transfers = self._host.transfers, []
         return transfers
 
+    def _end_batch(self) -> None:
+        if self._batch:
+            self._batch.end()
+            self._batch = None
+
     def _append_each(
         self, names: list[Hashable], states: list[Request], tokens: "array[int]"
     ) -> Mapping[Hashable, Allocation] | None:
@@ -367,7 +386,7 @@ class PrefixCache(Allocator):
     def _check_length(self, length: int) -> None:
         if not length:
             raise ValueError("a prompt needs at least one token")
-        if length > self._num_blocks * self._block_size:
+        if length > self._pool_tokens:
             raise ValueError(
                 f"{length} tokens can never fit {self._num_blocks} blocks of {self._block_size}"
             )

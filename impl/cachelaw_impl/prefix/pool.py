@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cachelaw_impl.prefix.groups import Group
-from cachelaw_impl.prefix.indices import FEW, INT32, as_index
+from cachelaw_impl.prefix.indices import FEW, INT32, INTP, as_index
 from cachelaw_impl.prefix.request import Request
 from cachelaw_impl.prefix.tree import PrefixTree
 
@@ -68,7 +68,7 @@ class LruPool(BlockPool):
         super().__init__(num_blocks, tree)
         self._stack = array("i")
         # The slack is what one pass of making room is spread over.
-        self._queue = array("i", [0]) * (num_blocks + num_blocks // 2 + 1)
+        self._queue = array("i", [0]) * (num_blocks + num_blocks // 4 + 1)
         self._queue_view = np.frombuffer(self._queue, INT32)
         self._head = self._tail = 0  # In the array, whose first entry has the position `_base`.
         self._base = 0
@@ -118,7 +118,14 @@ class LruPool(BlockPool):
             self._make_room(cached)
         state, tail = self._state, self._tail
         if cached > FEW:
-            index = np.frombuffer(table, INT32)[cached - 1 :: -1].astype(np.intp)
+            # Mostly just the first few are shared, and then the others need no sorting out.
+            few = 0
+            for block in table[: min(cached - 1, 3 * FEW)] if state[table[0]] > 0 else ():
+                if (holders := state[block]) <= 0:
+                    break
+                state[block] = holders - 1
+                few += 1
+            index = np.frombuffer(table, INT32, cached - few, 4 * few)[::-1].astype(INTP)
             states = self._state_view.take(index)
             if states.item(states.argmax()) > 0:
                 self._state_view[index] = states - 1  # Those freed are set again below.
@@ -147,7 +154,7 @@ class LruPool(BlockPool):
         self.num_free -= count
         head = self._head
         blocks = self._queue[head : head + count]
-        if 0 in blocks if count <= FEW else np.count_nonzero(np.frombuffer(blocks, INT32)) < count:
+        if 0 in blocks if count <= FEW else not blocks[np.frombuffer(blocks, INT32).argmin()]:
             blocks = self._dequeue_past_gaps(count)
         else:
             self._head = head + count
@@ -206,4 +213,4 @@ class LruPool(BlockPool):
         start, code = self._tail, ~(self._base + self._tail)
         self._tail = start + len(index)
         self._queue_view[start : self._tail] = index
-        self._state_view[index] = np.arange(code, code - len(index), -1, INT32)
+        self._state_view[index] = np.arange(code, code - len(index), -1, dtype=INT32)

@@ -64,6 +64,7 @@ class Request:
     def __init__(self, tokens: "array[int]", marks: Marks) -> None:
         self.tokens = tokens
         self.marks = marks
+        self.priority = 0
         self.marked = sorted(marks) if len(marks) > 1 else None
 
     def content(self, index: int, block_size: int, lookahead: int) -> bytes:
@@ -77,7 +78,7 @@ def pack_tokens(tokens: Tokens, vocab_size: int) -> "array[int]":
     if isinstance(tokens, np.ndarray):
         if tokens.dtype is not INT32 or tokens.ndim != 1:
             tokens = _as_int32(tokens, vocab_size)
-        if len(tokens) > 2048 and tokens.flags.c_contiguous:
+        if len(tokens) > 512 and tokens.flags.c_contiguous:
             (packed := array("I")).frombytes(tokens.data.cast("B"))
         else:
             packed = array("I", raw := tokens.tobytes())

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cachelaw_impl.prefix.duplicates import Duplicates
-from cachelaw_impl.prefix.indices import FEW, INT32, as_index
+from cachelaw_impl.prefix.indices import FEW, INT32, INT64, INTP, as_index
 from cachelaw_impl.prefix.request import Request
 from cachelaw_impl.prefix.runs import HOLE, OFFSET_BITS, OFFSET_MASK, PLACE, Runs
 
@@ -22,6 +22,9 @@ _pack_block, _pack_place = _BLOCK.pack, PLACE.pack
 
 STRAIGHTEN_FROM_DEPTH = 4
 
+Miss = tuple[int, int, bytes]
+"""The run and offset at which a text leaves the tree, and the edge that its branch would have."""
+
 
 class PrefixTree:
     """Each group's texts begin with a mark of their own. With a lookahead, a block is filed under
@@ -29,7 +32,7 @@ class PrefixTree:
 
     def __init__(self, num_blocks: int, block_size: int, lookahead: int, windows: bool) -> None:
         self._block_size, self._lookahead, self._windows = block_size, lookahead, windows
-        self._block_bytes = 4 * block_size
+        self._block_bytes, self._last_block = 4 * block_size, slice(-block_size, None)
         self._place = array("q", [0]) * (num_blocks + 1)  # Meaningful while a block is cached.
         self._place_view = np.frombuffer(self._place, np.int64)
         self.overlaid: array[int] | None = None
@@ -40,21 +43,24 @@ class PrefixTree:
         self._runs, self._duplicates = Runs(self._block_bytes), Duplicates(len(self._place))
         self._spare_copies: dict[int, int] = {}  # How many each run has, if any.
 
-    def lookup(self, request: Request, group: int, limit: int, holes: bool) -> "array[int]":
-        """The row of at most `limit` cached blocks that starts a text, unbroken or with holes."""
+    def lookup(
+        self, request: Request, group: int, limit: int, holes: bool
+    ) -> tuple["array[int]", Miss | None]:
+        """The row of at most `limit` cached blocks that starts a text, unbroken or with holes,
+        and where the text leaves the tree, if that is what ended the row."""
         hit, run, offset, found = array("i"), 0, 0, 0
         while found < limit:
-            run, offset, count, _ = self._follow(run, offset, request, group, found, limit)
+            run, offset, count, edge = self._follow(run, offset, request, group, found, limit)
             if not count:
-                break
+                return hit, (run, offset, edge)
             blocks = self._runs.blocks[run][4 * offset : 4 * (offset + count)]
-            if self._runs.may_have_holes[run] and not holes:
+            if self._windows and not holes and self._runs.may_have_holes[run]:
                 gaps = np.flatnonzero(np.frombuffer(blocks, INT32) == 0)
                 if len(gaps):
                     blocks, limit = blocks[: 4 * gaps.item(0)], 0
             hit.frombytes(blocks)
             offset, found = offset + count, found + count
-        return hit
+        return hit, None
 
     def publish(self, request: Request, group: int, start: int, end: int) -> None:
         """Enter the blocks `start` to `end` of a table. The one before is in the tree, or 0."""
@@ -66,33 +72,53 @@ class PrefixTree:
         while start < end:
             run, offset, count, edge = self._follow(run, offset, request, group, start, end)
             if count:
-                blocks = table[start : start + count]
-                self._overlay(run, offset, blocks)
-            else:
-                count = (_unmarked_until(request, start, end) if request.marked else end) - start
-                blocks = table[start : start + count]
-                run, offset = self._attach(run, offset, edge, request, start, blocks)
-            self._locate(blocks, run << OFFSET_BITS | offset)
-            offset, start = offset + count, start + count
-        if self._runs.depth[run] >= STRAIGHTEN_FROM_DEPTH:
+                self._overlay(run, offset, blocks := table[start : start + count])
+                self._locate(blocks, run << OFFSET_BITS | offset)
+                offset, start = offset + count, start + count
+                continue
+            stop = _unmarked_until(request, start, end) if request.marked else end
+            run, offset = self.add((run, offset, edge), request, start, table[start:stop])
+            start = stop
+
+    def add(
+        self, miss: Miss, request: Request, start: int, blocks: "array[int]", holes: bool = False
+    ) -> tuple[int, int]:
+        """Enter a text's blocks from `start` on, of which only the first may be marked, at the end
+        of a run or as a branch of it. Returns the run and offset after them."""
+        runs, size, (run, offset, edge) = self._runs, self._block_size, miss
+        if 4 * offset < len(runs.blocks[run]) or start in request.marks:
+            run, offset = runs.branch(run, offset, edge), 0
+        first, count = start * size + self._lookahead, len(blocks)
+        tokens = memoryview(request.tokens) if count > FEW else request.tokens
+        runs.tokens[run] += tokens[first : first + count * size]
+        runs.blocks[run] += blocks
+        if holes:
+            runs.may_have_holes[run] = True
+            return run, offset + count
+        self._locate(blocks, run << OFFSET_BITS | offset)
+        if runs.depth[run] >= STRAIGHTEN_FROM_DEPTH:
             self._straighten(run)
+            return divmod(self._place[blocks[-1]] + 1, 1 << OFFSET_BITS)
+        return run, offset + count
 
     def publish_last(self, requests: Iterable[Request], group: int) -> None:
-        """`publish` the block that each request has just filled. Mostly that lengthens a run."""
-        runs, places, size = self._runs, self._place, self._block_size
+        """`publish` the block that each request has just filled, and count it as `published`.
+        Mostly that lengthens a run."""
+        runs, places, last = self._runs, self._place, self._last_block
         for request in requests:
             index, table = request.published, request.tables[group]
-            place = places[table[index - 1]] + 1
+            request.published = index + 1
+            place = places[before := table[index - 1]] + 1
             run, offset = place >> OFFSET_BITS, place & OFFSET_MASK
             if (
-                index not in request.marks
-                and table[index - 1]
+                before
+                and index not in request.marks
                 and len(blocks := runs.blocks[run]) == 4 * offset
                 and runs.last_fork[run] < offset
             ):
                 places[block := table[index]] = place
                 blocks += _pack_block(block)
-                runs.tokens[run] += request.tokens[-size:]
+                runs.tokens[run] += request.tokens[last]
             else:
                 self.publish(request, group, index, index + 1)
 
@@ -120,9 +146,13 @@ class PrefixTree:
     def evict_one(self, block: int) -> None:
         if block in self._duplicates.next:
             self.drop_duplicate(block)
-        else:
-            offset = (place := self._place[block]) & OFFSET_MASK
-            self._runs.erase(place >> OFFSET_BITS, offset, offset + 1)
+            return
+        place, runs = self._place[block], self._runs
+        run, offset = place >> OFFSET_BITS, place & OFFSET_MASK
+        if self._windows or not offset or runs.last_fork[run] > offset:
+            runs.erase(run, offset, offset + 1)
+        else:  # It is the last of its run, and not the only one.
+            del runs.blocks[run][-4:], runs.tokens[run][-self._block_bytes :]
 
     def before(self, block: int) -> int:
         """The block that a cached one follows, or 0."""
@@ -177,25 +207,14 @@ class PrefixTree:
         run = offset = start = 0
         while start < end:
             run, offset, count, edge = self._follow(run, offset, request, group, start, end)
-            if not count:
+            if count:
+                offset += count
+            else:
                 count = _unmarked_until(request, start, end) - start
                 holes = array("i", HOLE * count)
-                run, offset = self._attach(run, offset, edge, request, start, holes)
-                self._runs.may_have_holes[run] = True
-            offset, start = offset + count, start + count
+                run, offset = self.add((run, offset, edge), request, start, holes, True)
+            start += count
         return run << OFFSET_BITS | offset
-
-    def _attach(
-        self, run: int, offset: int, edge: bytes, request: Request, start: int, blocks: "array[int]"
-    ) -> tuple[int, int]:
-        """Add a text's blocks from `start` on, to a run or as a branch of it. Says where."""
-        runs, size = self._runs, self._block_size
-        if 4 * offset < len(runs.blocks[run]) or start in request.marks:
-            run, offset = runs.branch(run, offset, edge), 0
-        first = start * size + self._lookahead
-        runs.tokens[run] += memoryview(request.tokens)[first : first + len(blocks) * size]
-        runs.blocks[run] += blocks
-        return run, offset
 
     def _follow(
         self, run: int, offset: int, request: Request, group: int, start: int, end: int
@@ -217,21 +236,24 @@ class PrefixTree:
         most = min(
             _unmarked_until(request, start, end) - start, len(runs.blocks[run]) // 4 - offset
         )
-        # Try all of it, then halve. Only what is still in doubt is compared again.
+        # Try all of it, then where the last branch left, then halve. Only what is still in doubt
+        # is compared again.
         known, tokens = runs.tokens[run], memoryview(request.tokens)
-        equal, tried = 1, most
+        equal, tried, fork = 1, most, runs.last_fork[run] - offset
         while equal < most:
             doubtful = tokens[at + equal * size : at + tried * size]
             if known.startswith(doubtful, (offset + equal) * width):
                 equal = tried
             else:
                 most = tried - 1
-            tried = (equal + most + 1) // 2
+            guess = fork + (equal == fork)
+            tried = guess if equal < guess <= most else (equal + most + 1) // 2
         return run, offset, equal, b""
 
     def _locate(self, blocks: "array[int]", first_place: int) -> None:
         if len(blocks) > FEW:
-            self._place_view[as_index(blocks)] = np.arange(first_place, first_place + len(blocks))
+            end = first_place + len(blocks)
+            self._place_view[np.array(blocks, INTP)] = np.arange(first_place, end, dtype=INT64)
         else:
             for place, block in enumerate(blocks, first_place):
                 self._place[block] = place
