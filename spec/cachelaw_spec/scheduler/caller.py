@@ -47,6 +47,8 @@ def why_invalid(state: State, operation: Operation) -> str | None:
             return "this engine's reset cannot preempt"
         case Reset(encoder=True) if not state.traits.resets_encoder:
             return "this engine cannot reset its encoder cache"
+        case Reset():
+            return _why_unsupported(state)
     return None
 
 

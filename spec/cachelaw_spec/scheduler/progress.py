@@ -59,10 +59,13 @@ def check_pace(state: State, outcome: Outcome) -> Evidence:
     arrivals = [state.arrivals[name] for name in state.live]
     rest = 2 * state.config.plans_in_flight + 2
     work = rest + 4 * sum(len(each.prompt.tokens) + len(each.answer) for each in arrivals)
+    if state.has_transferred:  # Each block may take a store of its own.
+        work += rest * state.config.num_blocks
     if (state.idle and state.live) or state.steps_without_work > rest:
         trouble, observed = "stalls", f"steps in a row without work: {state.steps_without_work}"
     elif state.steps_without_tokens > work:
-        trouble, observed = "spins", f"steps in a row without a token: {work + 1}"
+        trouble = "never rests" if state.has_transferred and not state.live else "spins"
+        observed = f"steps in a row without a token: {work + 1}"
     else:
         return
     media = any(each.prompt.media for each in arrivals)

@@ -48,22 +48,31 @@ def _parameters(function: Callable[..., Any]) -> frozenset[str]:
     return frozenset(inspect.signature(function).parameters)
 
 
-def _if_taken(function: Callable[..., Any], **arguments: Any) -> dict[str, Any]:
+def if_taken(function: Callable[..., Any], /, **arguments: Any) -> dict[str, Any]:
     """Those of the arguments that this release has."""
     return {name: value for name, value in arguments.items() if name in _parameters(function)}
 
 
-_REQUEST_EXTRAS = _if_taken(Request, eos_token_id=None)  # Until 0.16.
-_GATE = _if_taken(KVCacheManager.allocate_slots, full_sequence_must_fit=True)
+def takes(function: Callable[..., Any], argument: str) -> bool:
+    return argument in _parameters(function)
+
+
+def call(function: Callable[..., Any], /, **arguments: Any) -> Any:
+    """Call with those of the arguments that this release has."""
+    return function(**if_taken(function, **arguments))
+
+
+_REQUEST_EXTRAS = if_taken(Request, eos_token_id=None)  # Until 0.16.
+_GATE = if_taken(KVCacheManager.allocate_slots, full_sequence_must_fit=True)
 GATES_WHOLE_PROMPTS = bool(_GATE)
 TAKES_EXTERNAL_TOKENS = bool(
-    _if_taken(KVCacheManager.allocate_slots, num_external_computed_tokens=0)
+    if_taken(KVCacheManager.allocate_slots, num_external_computed_tokens=0)
 )
-KEYS_LOOKAHEAD = bool(_if_taken(KVCacheManager, num_hash_lookahead_tokens=0))  # From 0.35.
+KEYS_LOOKAHEAD = bool(if_taken(KVCacheManager, num_hash_lookahead_tokens=0))  # From 0.35.
 MIXES_WINDOWS = since("0.15.0")  # Before, a hybrid is full attention and one other kind.
 COPIES_ON_WRITE = since("0.35.0")  # Earlier releases' Mamba is checked under `scheduler`.
 EVENTS_NAME_GROUPS = "group_idx" in kv_events.BlockStored.__struct_fields__
-_SPARSE = _if_taken(kv_cache_interface.KVCacheConfig, prefix_cache_retention_interval=0)
+_SPARSE = if_taken(kv_cache_interface.KVCacheConfig, prefix_cache_retention_interval=0)
 SPARSE_WINDOWS = bool(_SPARSE)  # The engine's default, where it exists.
 kv_cache_utils.init_none_hash(sha256)
 
@@ -87,7 +96,7 @@ def new_manager(
         kv_cache_groups=[_group(f"layer{n}", block_size, each) for n, each in enumerate(layers)],
         **(_SPARSE if sparse_windows else {}),
     )
-    settings = _if_taken(
+    settings = if_taken(
         KVCacheManager,
         hash_block_size=block_size,  # From 0.12.
         scheduler_block_size=block_size * math.lcm(*(each.scale for each in layers)),  # From 0.23.

@@ -1,183 +1,118 @@
-"""The `scheduler` contract on vLLM's `Scheduler` and `AsyncScheduler`, called as its core does."""
+"""The subjects of the `scheduler` contract in vLLM, as far as this release has their features."""
 
 from dataclasses import replace
-from itertools import count
-from typing import Any
+from importlib import import_module
 
-import vllm
-from vllm.config import SchedulerConfig
-from vllm.lora.request import LoRARequest
-from vllm.multimodal.inputs import MultiModalFeatureSpec, PlaceholderRange
 from vllm.v1.core.sched.scheduler import Scheduler
-from vllm.v1.outputs import DraftTokenIds, ModelRunnerOutput
-from vllm.v1.request import Request, RequestStatus
 
 from cachelaw.adapters.adapter import Adapter
-from cachelaw.adapters.scheduler_loop import SchedulerLoop, Tokens, table_of
 from cachelaw.engines.vllm import releases
-from cachelaw.engines.vllm.scheduler_setup import block_hasher, call, new_scheduler, takes
+from cachelaw.engines.vllm.releases import since, takes
+from cachelaw.engines.vllm.scheduler_core import VllmScheduler
+from cachelaw.engines.vllm.scheduler_setup import OPTIONS
 from cachelaw_spec import scheduler
 from cachelaw_spec.scheduler.traits import Layouts
 
-
-class VllmScheduler(SchedulerLoop):
-    def __init__(self, config: scheduler.Config) -> None:
-        super().__init__(config)
-        self.engine = new_scheduler(config)
-        self.clock = count(1)
-
-    def add(self, arrival: scheduler.Arrive) -> bool:
-        media = [
-            MultiModalFeatureSpec(
-                data=None,
-                modality="image",
-                identifier=item.identifier,
-                mm_position=PlaceholderRange(offset=item.offset, length=item.length),
-            )
-            for item in arrival.prompt.media
-        ]
-        lora = arrival.prompt.lora
-        request = call(
-            Request,
-            request_id=arrival.request,
-            prompt_token_ids=list(arrival.prompt.tokens),
-            sampling_params=vllm.SamplingParams(
-                max_tokens=len(arrival.answer), stop_token_ids=[scheduler.STOP]
-            ),
-            pooling_params=None,
-            eos_token_id=None,
-            arrival_time=float(next(self.clock)),
-            mm_features=media,
-            cache_salt=arrival.prompt.salt,
-            lora_request=lora and LoRARequest(lora.name, lora.id, lora.path),
-            priority=arrival.priority,
-            block_hasher=block_hasher(self.engine, self.config.block_size),
-        )
-        self.engine.add_request(request)
-        return True
-
-    def cancel(self, request: str) -> None:
-        self.engine.finish_requests([request], RequestStatus.FINISHED_ABORTED)
-
-    def forget(self, reset: scheduler.Reset) -> bool:
-        done = self.engine.reset_prefix_cache(*[True] * reset.preempts)
-        if done and reset.encoder:
-            self.engine.reset_encoder_cache()
-        return bool(done)
-
-    def schedule(self) -> tuple[Any, scheduler.Plan] | None:
-        if not self.engine.has_requests():
-            return None
-        output = self.engine.schedule()
-        work = [
-            _work(output, new.req_id, new.num_computed_tokens, new.block_ids, _length(new))
-            for new in output.scheduled_new_reqs
-        ]
-        cached = output.scheduled_cached_reqs
-        for index, name in enumerate(cached.req_ids):
-            length = self.engine.requests[name].num_tokens if _resumes(cached, index) else None
-            start, blocks = cached.num_computed_tokens[index], cached.new_block_ids[index]
-            work.append(_work(output, name, start, blocks, length))
-        preempted = getattr(output, "preempted_req_ids", None) or ()
-        dropped = sorted({*output.finished_req_ids, *preempted})
-        evicted = sorted(output.free_encoder_mm_hashes)
-        return output, scheduler.Plan(tuple(work), tuple(dropped), tuple(evicted))
-
-    def update(self, plan: Any, sampled: Tokens, drafts: Tokens) -> scheduler.Report:
-        names = [new.req_id for new in plan.scheduled_new_reqs] + plan.scheduled_cached_reqs.req_ids
-        results = call(
-            ModelRunnerOutput,
-            req_ids=names,
-            req_id_to_index={name: index for index, name in enumerate(names)},
-            sampled_token_ids=[list(sampled.get(name, ())) for name in names],
-            logprobs=None,
-            prompt_logprobs_dict={},
-            pooler_output=[],
-        )
-        clients = self.engine.update_from_output(plan, results).values()
-        outputs = [output for client in clients for output in client.outputs]
-        if self.config.max_drafts and self.config.plans_in_flight == 1:
-            # Otherwise the scheduler plans with placeholders, and the drafts stay in the worker.
-            proposed = DraftTokenIds(list(drafts), [list(each) for each in drafts.values()])
-            self.engine.update_draft_token_ids(proposed)
-        return scheduler.Report(
-            {output.request_id: tuple(output.new_token_ids) for output in outputs},
-            tuple(output.request_id for output in outputs if output.finished),
-        )
-
-    def held(self) -> tuple[int, int]:
-        free = self.engine.kv_cache_manager.block_pool.get_num_free_blocks()
-        encoder = self.engine.encoder_cache_manager
-        return self.config.num_blocks - free, encoder.cache_size - encoder.num_freeable_slots
-
-
-def _length(new: Any) -> int:
-    """From 0.35, a preempted request comes back as a new one, with all its tokens."""
-    return len(getattr(new, "prefill_token_ids", None) or new.prompt_token_ids)
-
-
-def _resumes(cached: Any, index: int) -> bool:
-    """Before that, it may come back among those that the worker knows."""
-    if hasattr(cached, "resumed_req_ids"):
-        return cached.req_ids[index] in cached.resumed_req_ids
-    return hasattr(cached, "resumed_from_preemption") and cached.resumed_from_preemption[index]
-
-
-def _work(output: Any, name: str, start: int, blocks: Any, length: int | None) -> scheduler.Work:
-    drafts = len(output.scheduled_spec_decode_tokens.get(name, ()))
-    first, *others = map(table_of, blocks or [()])
-    return scheduler.Work(
-        name,
-        start,
-        output.num_scheduled_tokens[name] - drafts,
-        drafts,
-        first,
-        length,
-        tuple(output.scheduled_encoder_inputs.get(name, ())),
-        tuple(others),
-    )
-
-
-def _try_every_call(traits: scheduler.Traits) -> None:
-    """An API that changed may fail deep inside vLLM. It must do so now, and not as a finding."""
-    depth, drafts = max(traits.plans_in_flight), int(traits.drafts)
-    layers = (scheduler.Layers(), scheduler.Layers("sliding", 2))
-    config = scheduler.Config(2, 16, 8, 2, 0, True, depth, drafts, max_item_tokens=2)
-    loop = VllmScheduler(replace(config, layers=layers, max_loras=1))
-    lora, image = scheduler.Lora("name", 1, "path"), scheduler.Media("image", 0, 2)
-    prompt = scheduler.Prompt((0, 0, 1), "salt", lora, (image,))
-    loop.arrive(scheduler.Arrive("finishes", prompt, (1, 2, 3)))
-    loop.arrive(scheduler.Arrive("aborted", prompt, (1, 2, 3)))
-    loop.step(scheduler.Step(("aborted",)))
-    for _ in range(8):
-        loop.step(scheduler.Step())
-    loop.reset(scheduler.Reset(traits.reset_preempts, traits.resets_encoder))
-
-
 _WINDOWS: Layouts = (("full", "sliding"), ("sliding", "full"), ("sliding",))
-_TWO_WINDOWS: Layouts = (("full", "sliding", "sliding"),)
-_SYNC = scheduler.Traits(
+_MORE_WINDOWS: Layouts = (("full", "sliding", "sliding"), ("full", "chunked-local"))
+_HYBRIDS: Layouts = (("full", "state"), ("full", "state"), ("full", "sliding"))
+_STATES: Layouts = (
+    *[("full", "state")] * 3,
+    ("state", "full"),
+    ("state",),
+    ("full", "state", "state"),
+    ("full", "state", "sliding"),
+)
+_SCALES = ((2, 2), (2, 2), (4, 4), (1, 2), (2, 2, 2)) if since("0.35.0") else ()
+_CHECKPOINTS = ("mid-chunk checkpoints", "junction checkpoints") if since("0.35.0") else ()
+
+SYNC = scheduler.Traits(
     salt=True,
     priorities=True,
     drafts=True,
     media=True,
     whole_items=True,
-    sizes_encoder_cache=releases.since("0.35.0"),
+    sizes_encoder_cache=since("0.35.0"),
     reset_preempts=takes(Scheduler.reset_prefix_cache, "reset_running_requests"),
     resets_encoder=hasattr(Scheduler, "reset_encoder_cache"),
     lora=True,
-    layouts=_WINDOWS + (_TWO_WINDOWS if releases.MIXES_WINDOWS else ()),
+    layouts=_WINDOWS + (_MORE_WINDOWS if releases.MIXES_WINDOWS else ()),
+    sessions=since("0.15.0"),
+    lists_free_blocks=True,
+    options=OPTIONS,
 )
-_ASYNC = replace(
-    _SYNC,
-    drafts=releases.since("0.11.1"),
+ASYNC = replace(
+    SYNC,
+    drafts=since("0.11.1"),
     drafts_must_fit=True,
-    plans_in_flight=(2, 3) if takes(SchedulerConfig, "async_scheduling_depth") else (2,),
+    plans_in_flight=(2, 3) if since("0.15.0") else (2,),
 )
-_try_every_call(_SYNC)
-_try_every_call(_ASYNC)
+TEXT = replace(
+    ASYNC,
+    media=False,
+    whole_items=False,
+    sizes_encoder_cache=False,
+    resets_encoder=False,
+    plans_in_flight=(1, 1, 2, 2, 3),
+    layouts=(),
+)
+"""Where the subjects with state and transfers start from. Media are left to the two above."""
 
-ADAPTERS = [
-    Adapter("scheduler", VllmScheduler, subject=subject, traits=traits, version=releases.VERSION)
-    for subject, traits in {"sync": _SYNC, "async": _ASYNC}.items()
-]
+
+def _with_state(traits: scheduler.Traits, layouts: Layouts) -> scheduler.Traits:
+    options = traits.options + _CHECKPOINTS
+    return replace(traits, state=True, layouts=layouts, scales=_SCALES, options=options)
+
+
+def _subjects() -> dict[str, tuple[type[VllmScheduler], scheduler.Traits]]:
+    """A connector's module is imported only on releases that have what it needs."""
+    subjects = {"sync": (VllmScheduler, SYNC), "async": (VllmScheduler, ASYNC)}
+    if not since("0.15.0"):
+        return subjects
+    subjects["state"] = (VllmScheduler, _with_state(TEXT, _STATES))
+    peer = import_module("cachelaw.engines.vllm.connectors.peer")
+    hybrid = _with_state(TEXT, _HYBRIDS) if peer.FAILS_REQUESTS else TEXT
+    hybrid = replace(hybrid, sessions=False)
+    options = hybrid.options + peer.OPTIONS
+    traits = replace(hybrid, transfers=("peer",), loads_fail=True, options=options)
+    subjects["connector"] = (peer.Peer, traits)
+    if not since("0.26.0"):
+        return subjects
+    tier = replace(hybrid, transfers=("host",))
+    offload = import_module("cachelaw.engines.vllm.connectors.offload")
+    options = tuple(dict.fromkeys(tier.options + offload.OPTIONS))
+    traits = replace(tier, loads_fail=since("0.36.0"), options=options)
+    subjects["offload"] = (offload.Offload, traits)
+    simple = import_module("cachelaw.engines.vllm.connectors.simple_offload")
+    traits = replace(tier, options=tier.options + simple.OPTIONS)
+    subjects["simple-offload"] = (simple.SimpleOffload, traits)
+    return subjects
+
+
+def try_every_call(kind: type[VllmScheduler], traits: scheduler.Traits) -> None:
+    """An API that changed may fail deep inside vLLM. It must do so now, and not as a finding."""
+    kinds = traits.layouts[0] if traits.layouts else ("full",)
+    config = scheduler.Config(
+        *(2, 24, 8, 2, 0, True, max(traits.plans_in_flight), int(traits.drafts)),
+        max_item_tokens=2 * traits.media,
+        layers=tuple(scheduler.Layers(each, 2 * (each == "sliding")) for each in kinds),
+        max_loras=1,
+        host_blocks=24 * ("host" in traits.transfers),
+    )
+    loop, lora = kind(config), scheduler.Lora("name", 1, "path")
+    images = (scheduler.Media("image", 0, 2),) * traits.media
+    prompt = scheduler.Prompt((0, 0, 1), "salt", lora, images)
+    loop.arrive(scheduler.Arrive("finishes", prompt, (1, 2, 3), remote_tokens=2))
+    loop.arrive(scheduler.Arrive("aborted", prompt, (1, 2, 3)))
+    loop.step(scheduler.Step(("aborted",)))
+    for _ in range(16):
+        loop.step(scheduler.Step())
+    loop.reset(scheduler.Reset(traits.reset_preempts, traits.resets_encoder))
+
+
+ADAPTERS = []
+for _subject, (_kind, _traits) in _subjects().items():
+    try_every_call(_kind, _traits)
+    ADAPTERS.append(
+        Adapter("scheduler", _kind, subject=_subject, traits=_traits, version=releases.VERSION)
+    )

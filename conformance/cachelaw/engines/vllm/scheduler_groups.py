@@ -1,5 +1,6 @@
 """The KV groups of a model, as vLLM describes them to its scheduler."""
 
+from dataclasses import fields
 from typing import Any
 
 import torch
@@ -9,25 +10,65 @@ from vllm.v1.core import single_type_kv_cache_manager as managers
 from cachelaw.engines.vllm import releases
 from cachelaw_spec.scheduler import Config, Layers
 
+BLOCK_BYTES = 4096
+"""What a block is said to take. Host tiers are sized in bytes, which they round to this."""
+_SPANS = {"sliding": "sliding_window", "chunked-local": "attention_chunk_size"}
+_ATTENTION = {"full": "FullAttention", "sliding": "SlidingWindow"}
+_ATTENTION["chunked-local"] = "ChunkedLocalAttention"
+_BY_MANAGER = hasattr(interface, "KVCacheGroup")  # From 0.35.
+
 
 def kv_cache_config(config: Config) -> Any:
     """Block 0 is vLLM's placeholder, and comes on top of the usable ones."""
     groups = [_group(f"layer{n}", each, config) for n, each in enumerate(config.layers)]
-    sparse = config.sparse_groups and releases.SPARSE_WINDOWS
-    return interface.KVCacheConfig(
-        num_blocks=config.num_blocks + 1,
-        kv_cache_tensors=[],
-        kv_cache_groups=groups,
-        **({"prefix_cache_retention_interval": 0} if sparse else {}),
-    )
+    names, blocks = [f"layer{n}" for n in range(len(groups))], config.num_blocks + 1
+    settings: dict[str, Any] = {"kv_cache_tensors": []}
+    if config.sparse_groups and releases.SPARSE_WINDOWS:
+        settings["prefix_cache_retention_interval"] = 0
+    if any(each.name == "needs_kv_cache_zeroing" and each.init for each in _FIELDS):  # From 0.36.
+        settings["needs_kv_cache_zeroing"] = bool(config.state_groups)
+    if config.host_blocks and hasattr(interface, "KVCacheStage"):  # From 0.35.
+        settings["pipeline_stages"] = (interface.KVCacheStage(BLOCK_BYTES, frozenset(names)),)
+        settings["global_kv_cache_groups"] = tuple(groups)
+    elif config.host_blocks:
+        tensor = releases.call(
+            interface.KVCacheTensor,
+            size=blocks * BLOCK_BYTES,
+            shared_by=names,
+            layers=names,
+            layer_stride=0,
+            block_stride=BLOCK_BYTES,
+        )
+        settings["kv_cache_tensors"] = [tensor]
+    return interface.KVCacheConfig(num_blocks=blocks, kv_cache_groups=groups, **settings)
+
+
+_FIELDS = fields(interface.KVCacheConfig)
 
 
 def _group(name: str, layers: Layers, config: Config) -> Any:
-    shape = {"block_size": config.block_size, "num_kv_heads": 1, "head_size": 1}
-    span = {"sliding_window": layers.span} if layers.span else {}
-    if hasattr(interface, "KVCacheGroup"):  # From 0.35.
-        kind = managers.SlidingWindowManager if span else managers.FullAttentionManager
-        layer = kind.layer_config(interface.AttentionSpec(**shape, dtype=torch.float32), **span)
+    size = config.block_size * layers.scale
+    layer = _state(size, config) if layers.kind == "state" else _attention(size, layers)
+    if _BY_MANAGER:
         return interface.KVCacheGroup.from_layers({name: layer})
-    spec = interface.SlidingWindowSpec if span else interface.FullAttentionSpec
-    return interface.KVCacheGroupSpec([name], spec(**shape, dtype=torch.float32, **span))
+    return interface.KVCacheGroupSpec([name], layer)
+
+
+def _attention(size: int, layers: Layers) -> Any:
+    shape = {"block_size": size, "num_kv_heads": 1, "head_size": 1, "dtype": torch.float32}
+    span = {_SPANS[layers.kind]: layers.span} if layers.span else {}
+    if _BY_MANAGER:
+        manager = getattr(managers, f"{_ATTENTION[layers.kind]}Manager")
+        return manager.layer_config(interface.AttentionSpec(**shape), **span)
+    return getattr(interface, f"{_ATTENTION[layers.kind]}Spec")(**shape, **span)
+
+
+def _state(size: int, config: Config) -> Any:
+    shape = {"block_size": size, "shapes": ((1,),), "dtypes": (torch.float32,)}
+    settings = {"num_speculative_blocks": config.max_drafts}
+    if "mid-chunk checkpoints" in config.options:
+        settings |= {"num_prefill_checkpoint_blocks": 1, "prefill_checkpoint_alignment": 1}
+    if _BY_MANAGER:
+        spec = interface.MambaSpec(**shape)
+        return managers.MambaManager.layer_config(spec, enable_prefix_caching=True, **settings)
+    return interface.MambaSpec(**shape, mamba_cache_mode="align", **settings)

@@ -22,10 +22,11 @@ def plans(draw: DrawFn, traits: Traits) -> Plan:
     drafts = min([drafts, *(group.block_size - 1 for group in groups if group.updates_in_place)])
     if (scale := max(each.scale for each in layers)) > 1:  # Chunks end anywhere in a larger block.
         longer = pick(draw, (0, size, chunk * (scale - 1), chunk * scale))
-        chunk, budget, blocks = chunk + longer, budget + 2 * longer, blocks + 2 * scale
+        chunk, budget = chunk + longer, budget + 2 * longer
+        blocks = max(blocks, chunk // size) + 2 * scale
     config = Config(
         block_size=size,
-        num_blocks=blocks_to_run(groups, size, drafts, blocks * size),
+        num_blocks=max(blocks, blocks_to_run(groups, size, drafts, blocks * size)),
         token_budget=budget,
         max_requests=min(budget, pick(draw, (2, 3, 4, 4, 4))),
         max_chunk=0 if shared else chunk,

@@ -1,0 +1,1 @@
+"""KV connectors behind vLLM's real scheduler, each with the worker half that it needs."""

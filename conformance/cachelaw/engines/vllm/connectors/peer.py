@@ -1,0 +1,130 @@
+"""A plain connector to a peer, as in disaggregated prefill, to test vLLM's side of the protocol.
+
+It loads a request's `remote_tokens` once, in the background, and may send a finished prompt on.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from vllm.distributed.kv_transfer.kv_connector.v1 import base
+from vllm.v1.outputs import KVConnectorOutput
+from vllm.v1.request import RequestStatus
+
+from cachelaw.adapters.scheduler_loop import table_of
+from cachelaw.engines.vllm.releases import call, takes
+from cachelaw.engines.vllm.scheduler_core import VllmScheduler
+from cachelaw_spec import scheduler
+from cachelaw_spec.kv import Table, common_block_size
+
+OPTIONS = ("sends", "fails by block")
+FAILS_REQUESTS = takes(KVConnectorOutput, "failed_recving")
+"""From 0.31. Before, a failure names blocks, which works with one KV group only."""
+
+
+class Part(NamedTuple):
+    request: str
+    positions: range
+    tables: tuple[Table, ...]
+
+
+@dataclass
+class Orders(base.KVConnectorMetadata):  # type: ignore[misc]
+    receives: list[Part] = field(default_factory=list)
+    sends: list[Part] = field(default_factory=list)
+
+
+class PeerConnector(base.KVConnectorBase_V1, base.SupportsHMA):  # type: ignore[misc]
+    """The scheduler half."""
+
+    config: scheduler.Config
+
+    def __init__(self, vllm_config: Any, role: Any, kv_cache_config: Any = None) -> None:
+        super().__init__(vllm_config, role, kv_cache_config)
+        self.offered: dict[str, int] = {}
+        self._orders = Orders()
+
+    def get_num_new_matched_tokens(
+        self, request: Any, num_computed_tokens: int
+    ) -> tuple[int, bool]:
+        further = max(0, self.offered.get(request.request_id, 0) - num_computed_tokens)
+        return further, further > 0
+
+    def update_state_after_alloc(self, request: Any, blocks: Any, num_external_tokens: int) -> None:
+        end = self.offered.pop(request.request_id, 0)
+        if num_external_tokens:
+            tables = tuple(map(table_of, blocks.get_block_ids()))
+            positions = range(end - num_external_tokens, end)
+            self._orders.receives.append(Part(request.request_id, positions, tables))
+
+    def build_connector_meta(self, scheduler_output: Any) -> Orders:
+        orders, self._orders = self._orders, Orders()
+        return orders
+
+    def request_finished_all_groups(self, request: Any, block_ids: Any) -> tuple[bool, None]:
+        """Only full attention is sent: the other groups have moved on from the prompt's end."""
+        answered = (RequestStatus.FINISHED_STOPPED, RequestStatus.FINISHED_LENGTH_CAPPED)
+        sends = "sends" in self.config.options and request.status in answered and any(block_ids)
+        if sends:
+            tables = tuple(
+                table_of(blocks) if group.reads_everything else ()
+                for group, blocks in zip(self.config.groups, block_ids, strict=True)
+            )
+            prompt = range(request.num_prompt_tokens)
+            self._orders.sends.append(Part(request.request_id, prompt, tables))
+        return sends, None
+
+    def reset_cache(self) -> bool:
+        return True
+
+    def start_load_kv(self, *arguments: Any, **keywords: Any) -> None: ...
+
+    wait_for_layer_load = save_kv_layer = wait_for_save = start_load_kv
+
+
+class Peer(VllmScheduler):
+    def __init__(self, config: scheduler.Config) -> None:
+        super().__init__(config)
+        self.engine.connector.config = config
+
+    def transfer_config(self) -> dict[str, Any]:
+        return {"kv_connector": PeerConnector.__name__, "kv_connector_module_path": __name__}
+
+    def request_for(self, arrival: scheduler.Arrive) -> Any:
+        """A peer has whole blocks or the whole prompt. It leaves the last token to a hybrid model,
+        which could not go back to compute it again."""
+        groups, offered = self.config.groups, arrival.remote_tokens
+        if offered < len(arrival.prompt.tokens):
+            offered -= offered % common_block_size(groups)
+        elif not all(group.reads_everything for group in groups):
+            offered -= 1
+        self.engine.connector.offered[arrival.request] = offered
+        request = super().request_for(arrival)
+        if offered:
+            request.kv_transfer_params = {"do_remote_prefill": True}
+        return request
+
+    def start_loads(self, output: Any) -> None:
+        for part in output.kv_connector_metadata.receives:
+            self.device.receive(("receive", part), *part)
+
+    def finish_step(self, output: Any) -> Any:
+        for part in output.kv_connector_metadata.sends:
+            self.device.send(("send", part), *part)
+        sent, received, failed, invalid = set[str](), set[str](), set[str](), set[int | None]()
+        by_block = "fails by block" in self.config.options and len(self.config.layers) == 1
+        ended: list[Any] = self.device.poll()
+        for (kind, part), succeeded in ended:
+            (sent if kind == "send" else received).add(part.request)
+            if not succeeded and (by_block or not FAILS_REQUESTS):
+                group, span = self.config.groups[0], part.positions
+                addresses = group.addresses(part.tables[0], span.start, span.stop)
+                invalid.update(block for block, _ in addresses.values())
+            elif not succeeded:
+                failed.add(part.request)
+        return call(
+            KVConnectorOutput,
+            finished_sending=sent or None,
+            finished_recving=received or None,
+            failed_recving=failed,
+            invalid_block_ids=invalid,
+        )
