@@ -1,6 +1,5 @@
 """The KV groups of a model, as vLLM describes them to its scheduler."""
 
-from dataclasses import fields
 from typing import Any
 
 import torch
@@ -13,8 +12,11 @@ from cachelaw_spec.scheduler import Config, Layers
 BLOCK_BYTES = 4096
 """What a block is said to take. Host tiers are sized in bytes, which they round to this."""
 _SPANS = {"sliding": "sliding_window", "chunked-local": "attention_chunk_size"}
-_ATTENTION = {"full": "FullAttention", "sliding": "SlidingWindow"}
-_ATTENTION["chunked-local"] = "ChunkedLocalAttention"
+_ATTENTION = {
+    "full": "FullAttention",
+    "sliding": "SlidingWindow",
+    "chunked-local": "ChunkedLocalAttention",
+}
 _BY_MANAGER = hasattr(interface, "KVCacheGroup")  # From 0.35.
 
 
@@ -25,12 +27,14 @@ def kv_cache_config(config: Config) -> Any:
     settings: dict[str, Any] = {"kv_cache_tensors": []}
     if config.sparse_groups and releases.SPARSE_WINDOWS:
         settings["prefix_cache_retention_interval"] = 0
-    if any(each.name == "needs_kv_cache_zeroing" and each.init for each in _FIELDS):  # From 0.36.
+    if releases.takes(interface.KVCacheConfig, "needs_kv_cache_zeroing"):  # From 0.36.
         settings["needs_kv_cache_zeroing"] = bool(config.state_groups)
     if config.host_blocks and hasattr(interface, "KVCacheStage"):  # From 0.35.
-        settings["pipeline_stages"] = (interface.KVCacheStage(BLOCK_BYTES, frozenset(names)),)
-        settings["global_kv_cache_groups"] = tuple(groups)
-    elif config.host_blocks:
+        stage = releases.call(
+            interface.KVCacheStage, bytes_per_block=BLOCK_BYTES, layers=frozenset(names)
+        )
+        settings["pipeline_stages"] = (stage,)
+    if config.host_blocks:
         tensor = releases.call(
             interface.KVCacheTensor,
             size=blocks * BLOCK_BYTES,
@@ -41,9 +45,6 @@ def kv_cache_config(config: Config) -> Any:
         )
         settings["kv_cache_tensors"] = [tensor]
     return interface.KVCacheConfig(num_blocks=blocks, kv_cache_groups=groups, **settings)
-
-
-_FIELDS = fields(interface.KVCacheConfig)
 
 
 def _group(name: str, layers: Layers, config: Config) -> Any:
