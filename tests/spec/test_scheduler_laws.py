@@ -27,6 +27,7 @@ from cachelaw_spec.scheduler import (
     Traits,
     Work,
 )
+from cachelaw_spec.scheduler.profiles import host_snapshot
 from caches.wrong_scheduler import WRONG, adapter_for
 from support import hunt
 
@@ -142,10 +143,20 @@ def test_a_token_leaves_room_for_one_more_in_an_int32(token, valid):
     assert (CONTRACT.why_invalid(state, Arrive("a", Prompt((1,)), (token,))) is None) == valid
 
 
-def test_the_scope_passes_with_its_number_of_states():
-    [scope] = scopes_for(CONTRACT)
+@pytest.mark.parametrize(("scope", "states"), [*zip(scopes_for(CONTRACT), (746, 392), strict=True)])
+def test_a_scope_passes_with_its_number_of_states(scope, states):
     result = explore(CONTRACT, scope)
-    assert (result.problems, result.verdict, result.states) == ([], "pass", 746)
+    assert (result.problems, result.verdict, result.states) == ([], "pass", states)
+
+
+def test_the_tiered_scope_notices_a_transfer_that_pins_nothing(monkeypatch):
+    transfer = host_snapshot.Transfer
+    monkeypatch.setattr(host_snapshot, "Transfer", lambda *fields: transfer(*fields[:2], ()))
+    result = explore(CONTRACT, scopes_for(CONTRACT)[1])
+    assert set(result.findings) == {
+        ("scheduler.transfers-are-undisturbed", "its source was overwritten"),
+        ("scheduler.transfers-are-undisturbed", "its target was given away"),
+    }
 
 
 def test_the_fields_of_later_features_are_on_the_wire_only_when_used():

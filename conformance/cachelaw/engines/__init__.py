@@ -106,6 +106,8 @@ def _load_users(source: str, attribute: str) -> tuple[str, list[Adapter]]:
     if not hasattr(module, attribute):
         raise EngineError(f"{source} has no {attribute!r}")
     value = getattr(module, attribute)
+    if any(base.__name__ == "KVConnectorBase_V1" for base in getattr(value, "__mro__", ())):
+        value = importlib.import_module(f"{__name__}.vllm.connectors.own").connector_adapter(value)
     adapters = list(value) if isinstance(value, list | tuple) else [value]
     if not adapters or not all(isinstance(adapter, Adapter) for adapter in adapters):
         raise EngineError(f"{attribute!r} is neither a cachelaw.Adapter nor a list of them")

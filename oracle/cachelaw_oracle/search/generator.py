@@ -39,8 +39,6 @@ class Generator:
     disturbs."""
     simplify: Callable[[Any, Operations], Iterable[tuple[Any, Operations]]] = lambda _c, _o: ()
     """Simpler configurations and operations that the shrinker cannot reach field by field."""
-    max_replays: int = 3000
-    """How many simpler histories are tried for each witness of a finding."""
     subjects_at_full_effort: int | None = None
     """If an engine has more subjects than this, they share the histories of this many."""
     histories_per_config: Callable[[Any], int] = lambda _traits: 1

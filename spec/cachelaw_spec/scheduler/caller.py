@@ -35,6 +35,8 @@ def why_invalid(state: State, operation: Operation) -> str | None:
                 return "a step aborts only live requests, each once"
             if aborts and state.traits.aborts != "at any time":
                 return "this engine takes no abort within a step"
+            if operation.slow and not state.traits.slow_transfers:
+                return "this engine's transfers cannot be held back"
             if operation.fails and not state.traits.loads_fail:
                 return "this engine's loads do not fail"
         case Abort() if state.traits.aborts == "never":

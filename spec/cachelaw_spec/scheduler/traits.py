@@ -41,6 +41,7 @@ class Traits:
     transfers: tuple[Literal["host", "peer"], ...] = trait(
         (), "Where KV is loaded from: a tier of `host_blocks`, or `remote_tokens`.", added=True
     )
+    slow_transfers: bool = trait(False, "A step can hold a transfer back.", added=True)
     loads_fail: bool = trait(False, "The engine can be told that a load failed.", added=True)
     sessions: bool = trait(False, "A request can stay open for more input.", added=True)
     reuses_ids: bool = trait(False, "A request can have the id of one that ended.", added=True)
@@ -75,8 +76,8 @@ class Traits:
             raise ValueError(f"a layout has from 1 to {MAX_GROUPS} kinds")
         if self.state != any("state" in kinds for kinds in self.layouts):
             raise ValueError("`state` is true if a layout has that kind, and only then")
-        if self.loads_fail and not self.transfers:
-            raise ValueError("loads_fail needs transfers")
+        if (self.slow_transfers or self.loads_fail) and not self.transfers:
+            raise ValueError("slow_transfers and loads_fail need transfers")
         if (self.reset_preempts or self.resets_encoder) and not self.resets:
             raise ValueError("reset_preempts and resets_encoder need resets")
         if self.sessions and self.aborts == "never":

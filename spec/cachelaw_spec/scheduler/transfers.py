@@ -19,7 +19,7 @@ TRANSFERS_ARE_UNDISTURBED = Law(
     "What a transfer reads or writes is not changed or given away before it lands, unless nobody "
     "reads the result.",
     premise="a step has work while a transfer is pending",
-    needs="transfers",
+    needs="slow_transfers",
     harm="wrong-data",
 )
 LOAD_BRINGS_THE_PREFIX = Law(

@@ -3,65 +3,12 @@
 from dataclasses import replace
 from importlib import import_module
 
-from vllm.v1.core.sched.scheduler import Scheduler
-
 from cachelaw.adapters.adapter import Adapter
 from cachelaw.engines.vllm import releases
-from cachelaw.engines.vllm.releases import since, takes
+from cachelaw.engines.vllm.releases import since
 from cachelaw.engines.vllm.scheduler_core import VllmScheduler
-from cachelaw.engines.vllm.scheduler_setup import OPTIONS
+from cachelaw.engines.vllm.scheduler_traits import ASYNC, HYBRIDS, STATES, SYNC, TEXT, with_state
 from cachelaw_spec import scheduler
-from cachelaw_spec.scheduler.traits import Layouts
-
-_WINDOWS: Layouts = (("full", "sliding"), ("sliding", "full"), ("sliding",))
-_MORE_WINDOWS: Layouts = (("full", "sliding", "sliding"), ("full", "chunked-local"))
-_HYBRIDS: Layouts = (("full", "state"), ("full", "state"), ("full", "sliding"))
-_STATES: Layouts = (
-    *[("full", "state")] * 3,
-    ("state", "full"),
-    ("state",),
-    ("full", "state", "state"),
-    ("full", "state", "sliding"),
-)
-_SCALES = ((2, 2), (2, 2), (4, 4), (1, 2), (2, 2, 2)) if since("0.35.0") else ()
-_CHECKPOINTS = ("mid-chunk checkpoints", "junction checkpoints") if since("0.35.0") else ()
-
-SYNC = scheduler.Traits(
-    salt=True,
-    priorities=True,
-    drafts=True,
-    media=True,
-    whole_items=True,
-    sizes_encoder_cache=since("0.35.0"),
-    reset_preempts=takes(Scheduler.reset_prefix_cache, "reset_running_requests"),
-    resets_encoder=hasattr(Scheduler, "reset_encoder_cache"),
-    lora=True,
-    layouts=_WINDOWS + (_MORE_WINDOWS if releases.MIXES_WINDOWS else ()),
-    sessions=since("0.15.0"),
-    lists_free_blocks=True,
-    options=OPTIONS,
-)
-ASYNC = replace(
-    SYNC,
-    drafts=since("0.11.1"),
-    drafts_must_fit=True,
-    plans_in_flight=(2, 3) if since("0.15.0") else (2,),
-)
-TEXT = replace(
-    ASYNC,
-    media=False,
-    whole_items=False,
-    sizes_encoder_cache=False,
-    resets_encoder=False,
-    plans_in_flight=(1, 1, 2, 2, 3),
-    layouts=(),
-)
-"""Where the subjects with state and transfers start from. Media are left to the two above."""
-
-
-def _with_state(traits: scheduler.Traits, layouts: Layouts) -> scheduler.Traits:
-    options = traits.options + _CHECKPOINTS
-    return replace(traits, state=True, layouts=layouts, scales=_SCALES, options=options)
 
 
 def _subjects() -> dict[str, tuple[type[VllmScheduler], scheduler.Traits]]:
@@ -69,12 +16,12 @@ def _subjects() -> dict[str, tuple[type[VllmScheduler], scheduler.Traits]]:
     subjects = {"sync": (VllmScheduler, SYNC), "async": (VllmScheduler, ASYNC)}
     if not since("0.15.0"):
         return subjects
-    subjects["state"] = (VllmScheduler, _with_state(TEXT, _STATES))
+    subjects["state"] = (VllmScheduler, with_state(TEXT, STATES))
     peer = import_module("cachelaw.engines.vllm.connectors.peer")
-    hybrid = _with_state(TEXT, _HYBRIDS) if peer.FAILS_REQUESTS else TEXT
-    hybrid = replace(hybrid, sessions=False)
+    hybrid = with_state(TEXT, HYBRIDS) if peer.FAILS_REQUESTS else TEXT
+    hybrid = replace(hybrid, sessions=False, transfers=("peer",), slow_transfers=True)
     options = hybrid.options + peer.OPTIONS
-    traits = replace(hybrid, transfers=("peer",), loads_fail=True, options=options)
+    traits = replace(hybrid, loads_fail=True, options=options)
     subjects["connector"] = (peer.Peer, traits)
     if not since("0.26.0"):
         return subjects

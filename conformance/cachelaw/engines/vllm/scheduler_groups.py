@@ -34,6 +34,7 @@ def kv_cache_config(config: Config) -> Any:
             interface.KVCacheStage, bytes_per_block=BLOCK_BYTES, layers=frozenset(names)
         )
         settings["pipeline_stages"] = (stage,)
+        settings |= releases.if_taken(interface.KVCacheConfig, global_kv_cache_groups=(*groups,))
     if config.host_blocks:
         tensor = releases.call(
             interface.KVCacheTensor,

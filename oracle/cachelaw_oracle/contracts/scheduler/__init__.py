@@ -14,4 +14,6 @@ GENERATOR = Generator(
     standard_histories=400,
     probes=probes,
     simplify=simplify,
+    shrink_replays=500,
+    witnesses=1,
 )

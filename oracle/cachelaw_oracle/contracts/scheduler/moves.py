@@ -28,7 +28,7 @@ def moves(draw: DrawFn, plan: Plan, state: State, steps: Sequence[Step]) -> Oper
     if "sessions" in plan.features:
         operations = tuple(_perhaps_a_session(draw, each) for each in operations)
     if state.traits.transfers and len(operations) < len(UNTIL_IDLE):
-        slow = pick(draw, _TIMINGS)
+        slow = pick(draw, _TIMINGS) if state.traits.slow_transfers else ()
         fails = pick(draw, ((), (0,), (1,), _ALL)) if "failures" in plan.features else ()
         operations = tuple(
             replace(each, slow=slow, fails=fails) if isinstance(each, scheduler.Step) else each
@@ -101,7 +101,7 @@ def _kinds_of_reuse(state: State) -> list[str]:
     room = (4, 2, 1, 0)[min(len(state.live), 3)]
     kinds = ["run on"] * 4 * bool(state.live) + ["fan out"] * room
     if state.config.host_blocks:
-        kinds += ["crowd out"] * room + ["fetch"] * 2 * room * bool(state.memory.host)
+        kinds += ["crowd out"] * room + ["fetch"] * 2 * room * (len(state.arrivals) > 1)
     return kinds + ["fetch"] * 2 * room * ("peer" in state.traits.transfers)
 
 

@@ -34,12 +34,13 @@ def short(draw: DrawFn, plan: Plan, state: State, number: int) -> Arrive:
 
 
 def branch(draw: DrawFn, plan: Plan, state: State, number: int, earlier: Arrive) -> Arrive:
-    """An earlier prompt or transcript, or its start, which then goes its own way or does not."""
+    """An earlier prompt or transcript, or its start, which goes on like its siblings or alone."""
     whole, longest = transcript(state, earlier), state.config.max_length - 1
     known = len(earlier.prompt.tokens)
     cut = pick(draw, (known, known, known - 1, longest, near_boundary(draw, state, known)))
     size = max(group.block_size for group in state.config.groups)
-    tail = (number + 10,) * pick(draw, (0, 0, 1, 1, 2, size, size + 1, 2 * size))
+    token = pick(draw, (7, 7, 7, number + 10))
+    tail = (token,) * pick(draw, (0, 0, 1, 2, size, size + 1, size + 1, 2 * size + 1))
     prompt = tidy(prefix_of(followed_by(tidy(prefix_of(whole, max(1, cut))), tail), longest))
     return replace(arrival(draw, plan, state, number, True), prompt=prompt)
 
@@ -53,7 +54,10 @@ def fan_out(draw: DrawFn, plan: Plan, state: State, number: int) -> Operations:
         first = short(draw, plan, state, number)
         opening = [first, *[STEP] * pick(draw, (0, 1, 1, 2, 3))]
     numbers = range(number + bool(opening), number + bool(opening) + pick(draw, (1, 2, 2, 3)))
-    return (*opening, *(branch(draw, plan, state, n, first) for n in numbers), STEP)
+    siblings = [branch(draw, plan, state, n, first) for n in numbers]
+    if one_in(draw, 3):  # Several answers to one prompt.
+        siblings = [replace(each, prompt=siblings[0].prompt) for each in siblings]
+    return (*opening, *siblings, STEP)
 
 
 def filler(state: State, number: int, length: int = 0) -> Arrive:

@@ -1,9 +1,12 @@
-"""The small world in which `cachelaw verify` explores a scheduler on vLLM's block pool."""
+"""The small worlds in which `cachelaw verify` explores the schedulers of the spec."""
+
+from collections.abc import Iterator
 
 from cachelaw_oracle.core.history import Step
 from cachelaw_oracle.explore.scope import Scope
 from cachelaw_spec import scheduler
-from cachelaw_spec.scheduler import Abort, Arrive, Config, Prompt, Reset, Work
+from cachelaw_spec.scheduler import Abort, Arrive, Config, Layers, Prompt, Reset, Work, turns
+from cachelaw_spec.scheduler.operations import Operation
 from cachelaw_spec.scheduler.state import State
 
 _ARRIVALS = (
@@ -16,6 +19,28 @@ _OPERATIONS = (
     *(Abort(each.request) for each in _ARRIVALS),
     Reset(preempts=True),
 )
+_TIERED = (
+    Arrive("stores", Prompt((1, 2)), (1,)),
+    Arrive("loads", Prompt((1, 1)), (1,)),
+    Arrive("other", Prompt((2,)), (1,)),
+    scheduler.Step(),
+    scheduler.Step(slow=(0,)),
+    scheduler.Step(fails=(0,)),
+    Abort("loads"),
+    Reset(),
+)
+
+
+def _tiered_operations(state: State) -> Iterator[Operation]:
+    """Requests arrive in one order, at any time."""
+    arrivals, others = _TIERED[:3], _TIERED[3:]
+    yield from arrivals[len(state.arrivals) :][:1]
+    yield from others
+
+
+def _runs_beside_an_orphan(_before: State, step: Step, after: State) -> bool:
+    loads = (each.action.requests for each in after.pending.values() if each.action.requests)
+    return bool(_work(step)) and any(name not in after.live for (name,) in loads)
 
 
 def _work(step: Step) -> tuple[Work, ...]:
@@ -45,5 +70,16 @@ SCOPES = (
             "a preempted request hits its own blocks": _hits_its_own,
         },
         recoverable={"an idle engine": lambda state: state.idle},
+    ),
+    Scope(
+        name="state-and-tier",
+        bounds="3 requests with attention and a state, a store, and a load that is slow or fails",
+        profile="host-snapshot",
+        config=Config(1, 6, 2, 1, layers=(Layers(), Layers("state")), host_blocks=2),
+        traits=scheduler.CONTRACT.profiles["host-snapshot"].traits,
+        operations=_tiered_operations,
+        sometimes={"a request runs while an aborted one's load is pending": _runs_beside_an_orphan},
+        recoverable={"an idle engine": lambda state: state.idle},
+        idle=(turns.RUNNING_REQUESTS_GET_A_TURN,),
     ),
 )

@@ -13,7 +13,7 @@ OPTIONS = ("lazy",)
 
 
 class SimpleOffload(VllmScheduler):
-    """A step has at most one load and one store, each for several requests and on its own stream."""
+    """A step has at most one load and one store, each for several requests, on two streams."""
 
     def __init__(self, config: scheduler.Config) -> None:
         super().__init__(config)

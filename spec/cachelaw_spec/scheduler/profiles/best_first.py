@@ -6,7 +6,6 @@ Here requests are served best first, and a victim is the worst, which has not ha
 
 from dataclasses import dataclass, field, replace
 
-from cachelaw_spec.contract import Profile
 from cachelaw_spec.frozen import FrozenMap
 from cachelaw_spec.kv import Prompt, followed_by
 from cachelaw_spec.scheduler.answers import full_answer
@@ -22,7 +21,6 @@ from cachelaw_spec.scheduler.operations import (
     Step,
     Work,
 )
-from cachelaw_spec.scheduler.traits import Traits
 
 
 @dataclass(frozen=True)
@@ -149,13 +147,3 @@ def _stop(engine: Engine, request: str) -> Engine:
 def _end(engine: Engine, request: str) -> Engine:
     queue = tuple(each for each in engine.queue if each.request != request)
     return replace(_stop(engine, request), queue=queue)
-
-
-PROFILES = {
-    "best-first": Profile(
-        "Each step serves requests by priority and then arrival, and preempts the worst for room.",
-        Traits(salt=True, priorities=True, reset_preempts=True),
-        start,
-        step,
-    )
-}
