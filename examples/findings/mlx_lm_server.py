@@ -120,5 +120,18 @@ compare(
     last_answer("windows", [(long[:4], 16)]),
     last_answer("windows", [(long[:4], 16)], "windows draft"),
 )
+# In a batch, a short request follows a long one through prefill steps of 8, 1 and 4 tokens.
+model = load("windows")[0]
+short_prompt = long[:6]
+batch = mx.array([long[:13], [0] * 7 + short_prompt])
+batched = [
+    cache.BatchRotatingKVCache(8, [0, 7]) if "sliding" in kind else cache.BatchKVCache([0, 7])
+    for kind in WINDOWS["layer_types"]
+]
+for start, end in ((0, 8), (8, 9), (9, 13)):
+    logits = model(batch[:, start:end], cache=batched)
+error = mx.abs(logits[1] - model(mx.array([short_prompt]))[0, -4:]).max().item()
+print("FAULT" if error > 1e-3 else "ok", f"a chunk after a step of one token is off by {error:.2g}")
+
 sys.stdout.flush()
 os._exit(0)  # MLX aborts at exit if threads that have used it are gone.

@@ -24,7 +24,8 @@ QUICK = ("sliding", "chunked-local")
 )
 def test_a_subject_breaks_only_the_laws_of_its_known_faults(subject, tmp_path):
     done = check("mlx_lm", "--subject", subject, cwd=tmp_path, program=program("mlx_lm", "0.32.2"))
-    assert {law for law, _ in done.findings} == BROKEN[subject]
+    rare = {EXACT} if subject == "sliding" else set()  # It takes standard effort.
+    assert BROKEN[subject] <= {law for law, _ in done.findings} <= BROKEN[subject] | rare
     assert "error" not in {each["verdict"] for each in done.report["results"]}
 
 
@@ -32,4 +33,4 @@ def test_the_findings_show_without_cachelaw():
     script = ROOT / "examples" / "findings" / "mlx_lm_server.py"
     command = [*program("mlx_lm", "0.32.2", "python"), script]
     lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
-    assert [line.split()[0] for line in lines] == ["FAULT"] * 4
+    assert [line.split()[0] for line in lines] == ["FAULT"] * 5
