@@ -58,6 +58,7 @@ def moves(draw: DrawFn, plan: Plan, state: State, steps: Sequence[Step]) -> Oper
         "tip the pool": 12 * (state.config.priorities and bool(tipping) and len(live) < 3),
         "fan out": (3, 2, 1, 0)[min(len(live), 3)] * (2 if keeps_states else 1),
         "crowd out": 8 * ("host_tier" in features and len(live) < 2),
+        "outgrow": 2 * (number == 1 and state.config.max_length <= 48),
         "repeat": 6 * ("reuses" in features and not live and number < 4),
     }
     step = engine.Step(holds_copies="host_tier" in features and one_in(draw, 2))
@@ -90,6 +91,8 @@ def moves(draw: DrawFn, plan: Plan, state: State, steps: Sequence[Step]) -> Oper
             return (*_fan_out(draw, plan, state, number, step), step)
         case "crowd out":
             return _crowd_out(draw, plan, state, number, step)
+        case "outgrow":
+            return _outgrow(draw, plan, state, number, step)
         case "repeat":
             return _repeat(draw, plan, state, number)
     return (step,)
@@ -129,6 +132,18 @@ def _branch(draw: DrawFn, state: State, number: int, prompt: Prompt) -> Send:
     tail = (WORD + 3 + number % 100,) * pick(draw, (0, 0, 1, 1, 2, size, size + 1))
     text = cut(followed_by(cut(prompt, shared), tail), state.config.max_length - 1)
     return Send(f"r{number}", text, min(2, state.config.max_length - len(text.tokens)))
+
+
+def _outgrow(draw: DrawFn, plan: Plan, state: State, number: int, step: engine.Step) -> Operations:
+    """Short prompts that all start, and whose answers then need more than the pool has."""
+    pool = state.config.max_length
+    total = max(2, pick(draw, (pool * 3 // 4, pool - 1)))
+    prompts = [fresh(draw, plan, state, max(1, total // pick(draw, (4, 8)))) for _ in range(3)]
+    sends = [
+        Send(f"r{number + n}", prompt, max(1, total - len(prompt.tokens)))
+        for n, prompt in enumerate(prompts)
+    ]
+    return (*sends, *[step] * (pool // 3))
 
 
 def _fan_out(draw: DrawFn, plan: Plan, state: State, number: int, step: engine.Step) -> Operations:
