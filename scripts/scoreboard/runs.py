@@ -26,7 +26,7 @@ def _program(engine: str, release: str, name: str) -> Path:
     return path
 
 
-def _run(name: str, command: Sequence[str | Path], good: Sequence[int], given: bytes = b"") -> None:
+def _run(name: str, command: Sequence[str], good: Sequence[int], given: bytes = b"") -> None:
     click.echo(f"Running {name}", err=True)
     WORK.mkdir(exist_ok=True)
     with (path := WORK / f"{name}.log").open("w") as log:
@@ -39,7 +39,12 @@ def check(engine: str, contracts: Sequence[str]) -> None:
     """A plain `cachelaw check` of the current release replaces these contracts' records."""
     output = WORK / f"check-{engine}.json"
     output.unlink(missing_ok=True)
-    command = [_program(engine, CURRENT[engine], "cachelaw"), "check", engine, "--json", output]
+    command = [
+        str(_program(engine, CURRENT[engine], "cachelaw")),
+        "check",
+        engine,
+        f"--json={output}",
+    ]
     _run(output.stem, [*command, *(f"--contract={each}" for each in contracts)], good=(0, 1))
     report = read_json(output)
     errors = [each["error"] for each in (*report["unloaded"], *report["subjects"])]
@@ -59,5 +64,11 @@ def hunt(bugs: Sequence[Bug]) -> None:
             releases[bug.engine, Version(release)].append(bug)
     for (engine, version), wanted in sorted(releases.items()):
         release = str(version)
-        command = [_program(engine, release, "python"), "-P", HERE / "hunt.py", engine, release]
+        command = [
+            str(_program(engine, release, "python")),
+            "-P",
+            f"{HERE}/hunt.py",
+            engine,
+            release,
+        ]
         _run(f"hunt-{engine}-{release}", command, good=(0,), given=msgspec.json.encode(wanted))

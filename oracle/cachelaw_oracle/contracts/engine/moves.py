@@ -58,7 +58,7 @@ def moves(draw: DrawFn, plan: Plan, state: State, steps: Sequence[Step]) -> Oper
         "tip the pool": 12 * (state.config.priorities and bool(tipping) and len(live) < 3),
         "fan out": (3, 2, 1, 0)[min(len(live), 3)] * (2 if keeps_states else 1),
         "crowd out": 8 * ("host_tier" in features and len(live) < 2),
-        "outgrow": 2 * (number == 1 and state.config.max_length <= 48),
+        "outgrow": 3 * (number == 1 and "reuses" not in features and longest < 48),
         "repeat": 6 * ("reuses" in features and not live and number < 4),
     }
     step = engine.Step(holds_copies="host_tier" in features and one_in(draw, 2))
