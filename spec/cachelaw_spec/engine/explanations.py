@@ -10,7 +10,7 @@ from itertools import product
 from typing import NamedTuple
 
 from cachelaw_spec.engine.operations import Read
-from cachelaw_spec.engine.state import State
+from cachelaw_spec.engine.state import Request, State
 from cachelaw_spec.kv import Prompt, differences, exact, followed_by, prefix_of
 
 
@@ -32,14 +32,15 @@ class Owner(NamedTuple):
         return f"{self.request}'s position {len(self.prefix.tokens) - 1}{other_layer}"
 
 
-def explain(state: State, text: Prompt, token: int) -> Explanation:
-    """For a `token` that wrongly follows the `text`."""
+def explain(state: State, request: Request, text: Prompt, token: int) -> Explanation:
+    """For a `token` that wrongly follows a request's `text`. An older pass may match by chance."""
     search, position = _Search(state, text), len(text.tokens) - 1
     if not search.reads:
         return Explanation("wrong token", "the model has reported no reads")
     last = len(state.traits.layers) - 1
+    older = sum(is_well_formed(each, search.layers) for each in state.reads[: request.reads_before])
     for read in search.passes(last, position, before=len(search.reads)):
-        if exact.sample(search.output(read, position)) == token:
+        if read >= older and exact.sample(search.output(read, position)) == token:
             return search.first_wrong(read, position)
     reason = f"no forward pass gave that after position {position}"
     return Explanation("not the model's token", reason)

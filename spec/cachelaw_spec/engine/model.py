@@ -43,6 +43,7 @@ def send(state: State, operation: Send) -> State:
     """Each of the request's answers starts empty, under the current weights."""
     answers = (Answer(weights=state.versions[-1]),) * operation.answers
     request = Request(operation, answers, first_era=state.era, last_era=state.era)
+    request = replace(request, reads_before=len(state.reads))
     return replace(state.with_request(request), idle=False)
 
 
@@ -92,7 +93,7 @@ def _weights_behind(state: State, text: Prompt, token: int, oldest: int) -> int 
 def _wrong_token(state: State, name: str, text: Prompt, token: int) -> Violation:
     """The verdict rests on the token alone. What the model says it has read gives the cause."""
     [right] = exact.answer(state.traits.layers, text, 1, state.versions[-1])
-    cause, reason = explain(state, text, token)
+    cause, reason = explain(state, state.requests[name], text, token)
     expected = f"{name} gets {right} at position {len(text.tokens)}"
     return Violation(ANSWER_IS_EXACT, cause, expected, f"{token}: {reason}")
 

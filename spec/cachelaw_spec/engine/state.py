@@ -28,6 +28,8 @@ class Request:
     last_era: int
     """The last in which the engine may have worked on it."""
     aborted: bool = False
+    reads_before: int = 0
+    """How many reads the model had reported when it was sent. None of those gave it a token."""
 
     @property
     def ended(self) -> bool:
