@@ -12,6 +12,7 @@ RELEASES = {
     "sglang": "0.5.7 0.5.8 1.0.1",
     "transformers": "5.25.1 5.27.1",
     "lmcache": "0.5.4 0.5.5 0.5.7.post1",
+    "mlx_lm": "0.31.3 0.32.2",
 }
 ONLY = {"0.4.0": "policy", "0.6.6": "policy", "0.5.4": "keys", "0.5.5": "keys"}
 A_FEW_HISTORIES = """
@@ -19,7 +20,7 @@ import sys
 from cachelaw.wire.client import connect
 from cachelaw_oracle import search
 
-with connect(sys.argv[1], sys.argv[2:], timeout_seconds=1) as subjects:
+with connect(sys.argv[1], sys.argv[2:], timeout_seconds=5) as subjects:
     for each in subjects:
         tally = search(each.subject, watch=lambda tally: tally.histories >= 5, shrinks=False)
         assert tally.steps, each

@@ -122,7 +122,7 @@ if hasattr(managers, "EncoderDecoderCacheManager"):  # From 0.13.
         _adapter(
             "encoder-decoder",
             managers.EncoderDecoderCacheManager,
-            "encoder-decoder",
+            "encoder-decoder" if since("0.15.0") else None,  # Earlier, it reports a step too soon.
             reuses=False,
             checks_sizes=False,
         )

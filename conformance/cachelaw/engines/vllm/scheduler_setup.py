@@ -140,7 +140,7 @@ def _vllm_config(config: Config, transfer: dict[str, Any] | None) -> Any:
         whole.lora_config = configs.LoRAConfig(max_loras=config.max_loras)
     if "events" in config.options:
         whole.kv_events_config = configs.KVEventsConfig(True, publisher="null")
-    if "statistics" in config.options:
+    if "statistics" in config.options and _BASE.observability_config:  # 0.11.0 has none.
         whole.observability_config = _changed(
             _BASE.observability_config,
             kv_cache_metrics=True,
