@@ -184,9 +184,9 @@ class CannotAbortAWaitingRequest(Scheduler):
 
 
 class IgnoresAdaptersInKeys(Scheduler):
-    def _admit(self, request, chunk):
+    def _admit(self, request, *arguments):
         lora, request.lora = request.lora, None
-        admitted = super()._admit(request, chunk)
+        admitted = super()._admit(request, *arguments)
         request.lora = lora
         return admitted
 
@@ -200,7 +200,7 @@ class CountsOnlyOneRunningAdapter(Scheduler):
 
 class AWindowIsTooShort(Scheduler):
     def __init__(self, *arguments, windows, **options):
-        shorter = [window and max(2, window - 1) for window in windows]
+        shorter = [max(2, each.span - 1) if each.span else None for each in windows]
         super().__init__(*arguments, windows=shorter, **options)
 
 

@@ -50,6 +50,27 @@ def test_kv_survives_a_write_a_copy_and_a_trip_to_the_host(device, dtype):
         assert not keys[1, 2:].view(torch.uint8).any()
 
 
+@each_device
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float8_e4m3fn])
+@pytest.mark.parametrize("width", [1, 5, 6])
+def test_a_state_shares_the_blocks_of_kv_and_survives_a_trip_to_the_host(device, dtype, width):
+    shape = (width * dtype.itemsize, 2)  # Within the keys, into the values, and all of both.
+    pool, states = new_pool(device, dtype), random_bits(torch.float32, device, 2, *shape)
+    kv = random_bits(dtype, device, 2, 3, 4)
+    pool.write(1, torch.tensor([4, 5], device=device), kv, kv)
+    pool.write_states(1, torch.tensor([3, 1], device=device), states)
+    pool.transfer([Transfer(True, 3, 0), Transfer(False, 4, 0)])
+    pool.zero_blocks([3])
+    found = pool.read_states(1, torch.tensor([4, 1, 0, 3], device=device), shape, torch.float32)
+    assert same_bits(found[:2], states)
+    assert not found[2:].view(torch.uint8).any()
+    assert all(same_bits(half[2], kv) for half in pool.layer(1))
+    with pytest.raises(ValueError, match=f"does not fit a layer's block of {48 * dtype.itemsize}"):
+        pool.write_states(0, torch.tensor([1], device=device), states.new_zeros(1, 49))
+    with pytest.raises(ValueError, match="a row for each of 1 blocks"):
+        pool.write_states(0, torch.tensor([1], device=device), states)
+
+
 def two_steps(device):
     tables = BatchTables(max_requests=2, max_blocks=4, block_size=2, device=device)
     tables.add("gone", [9, 8, 7])

@@ -132,5 +132,5 @@ def test_a_request_waits_until_its_adapter_has_room():
 
 def test_the_longest_request_must_fit_in_every_group():
     limits = SchedulerLimits(max_model_len=8, max_num_seqs=1, max_num_batched_tokens=8)
-    with pytest.raises(ValueError, match="does not fit 7 blocks of 1"):
+    with pytest.raises(ValueError, match="does not fit 15 blocks of 1"):
         Scheduler(Budget(limits, {}, {}), 15, 1, windows=(None, 4))

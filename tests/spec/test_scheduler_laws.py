@@ -28,8 +28,9 @@ from cachelaw_spec.scheduler import (
     Work,
 )
 from cachelaw_spec.scheduler.profiles import host_snapshot
+from caches import wrong_tiers
 from caches.wrong_scheduler import WRONG, adapter_for
-from support import hunt
+from support import hunt, quick_if
 
 CONFIG = Config(1, 8, token_budget=8, max_requests=2, plans_in_flight=2, max_drafts=2)
 FIRST = Arrive("a", Prompt((1, 2)), (3, 4, 5, 6), wrong_drafts=(2,))
@@ -42,8 +43,18 @@ def test_a_wrong_scheduler_is_caught_by_its_law(kind):
     assert finding, f"found only {list(tally.findings)}"
 
 
+QUICK = ("RunsOnInACheckpoint", "NeverWaitsForAStore", "SortsOnlyTheTargets", "IgnoresAFailedLoad")
+
+
+@pytest.mark.parametrize("fault", [quick_if(f.__name__ in QUICK, f) for f in wrong_tiers.WRONG])
+def test_a_fault_of_state_or_transfers_is_caught_by_its_law(fault):
+    finding, tally = hunt(wrong_tiers.adapter_for(fault), *wrong_tiers.WRONG[fault])
+    assert finding, f"found only {list(tally.findings)}"
+
+
 def test_every_law_has_a_wrong_scheduler():
-    caught = {law for law, _ in WRONG.values()} | {"scheduler.calls-end"}  # See test_supervision.
+    caught = {law for law, _ in (WRONG | wrong_tiers.WRONG).values()}
+    caught.add("scheduler.calls-end")  # See test_supervision.
     assert caught == {law.name for law in CONTRACT.laws}
 
 

@@ -1,5 +1,6 @@
 """The paged KV memory, and its tier in host memory."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -89,6 +90,35 @@ class KVPool:
             torch.index_select(half, 0, tables.flatten(), out=rows)
         return out[0], out[1]
 
+    def read_states(
+        self, layer: int, blocks: torch.Tensor, shape: Sequence[int], dtype: torch.dtype
+    ) -> torch.Tensor:
+        """The recurrent states in these blocks, [block, *shape]. Block 0 has all zeros.
+
+        A state lies in the bytes that a block otherwise has for a layer's keys and values.
+        """
+        size = math.prod(shape) * dtype.itemsize
+        parts = [half.index_select(0, blocks) for half in self._state_bytes(layer, size)]
+        return torch.cat(parts, 1).view(dtype).view(len(blocks), *shape)
+
+    def write_states(self, layer: int, blocks: torch.Tensor, states: torch.Tensor) -> None:
+        """Store states, [block, ...] of any dtype, in distinct blocks other than 0."""
+        if states.ndim < 2 or len(states) != len(blocks) or states.device != self._device:
+            raise ValueError(
+                f"states must have a row for each of {len(blocks)} blocks, on {self._device}, "
+                f"not the shape {tuple(states.shape)} on {states.device}"
+            )
+        rows = states.detach().flatten(1).contiguous().view(torch.uint8)
+        first, second = self._state_bytes(layer, rows.shape[1])
+        first.index_copy_(0, blocks, rows[:, : first.shape[1]])
+        second.index_copy_(0, blocks, rows[:, first.shape[1] :])
+
+    def zero_blocks(self, blocks: Sequence[int]) -> None:
+        """What a state leaves behind may read as NaN, which a masked attention kernel spreads."""
+        for block in blocks:
+            self._check_block(block)
+        self._ready().index_fill_(2, upload(np.array(blocks, np.int64), self._device), 0)
+
     def copy_blocks(self, sources: Sequence[int], targets: Sequence[int]) -> None:
         """Copy blocks in every layer. All sources are read before any target is written."""
         if not len(sources) == len(targets) == len(set(targets)):
@@ -140,6 +170,13 @@ class KVPool:
             target.copy_(source, non_blocking=True)
         if not to_host:
             pieces.index_copy_(0, index, staged)
+
+    def _state_bytes(self, layer: int, size: int) -> tuple[torch.Tensor, torch.Tensor]:
+        """Views, [block, byte], of a state's start among the keys and its rest in the values."""
+        keys, values = self._ready()[layer].flatten(2).view(torch.uint8)
+        if size > 2 * (half := keys.shape[1]):
+            raise ValueError(f"a state of {size} bytes does not fit a layer's block of {2 * half}")
+        return keys[:, :size], values[:, : max(0, size - half)]
 
     def _ready(self) -> torch.Tensor:
         """The data, once the current stream is behind the transfers.

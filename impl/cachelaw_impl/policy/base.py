@@ -97,6 +97,10 @@ class Policy(ABC, Generic[Key]):
         """The sum of the keys' sizes."""
         return self._capacity - self._free
 
+    @property
+    def num_pinned(self) -> int:
+        return len(self._pins)
+
     def __contains__(self, key: object) -> bool:
         return key in self._sizes
 

@@ -7,6 +7,7 @@ from cachelaw_impl.prefix.allocation import Allocation
 from cachelaw_impl.prefix.cache import PrefixCache, UnknownRequestError
 from cachelaw_impl.prefix.events import KVEvent, block_keys
 from cachelaw_impl.prefix.eviction import POLICY_NAMES, EvictionOrder, TailLru, Usage, Visit
+from cachelaw_impl.prefix.groups import Layers
 from cachelaw_impl.prefix.host import Transfer
 from cachelaw_impl.prefix.request import MediaItem
 
@@ -18,6 +19,7 @@ __all__ = [
     "EvictionOrder",
     "HybridCache",
     "KVEvent",
+    "Layers",
     "MediaItem",
     "PrefixCache",
     "TailLru",

@@ -10,7 +10,7 @@ class Allocation(NamedTuple):
     """How many leading tokens are already computed. Only an admission or a resumption hits."""
     blocks: tuple[tuple[int, ...], ...]
     """The newly taken blocks of each KV group. They end the request's table, except for those that
-    the host tier fills in the middle of a window."""
+    the host tier fills in the middle of a window. A state has 0 for each entry that it skips."""
 
     def __add__(self, later: "Allocation") -> "Allocation":  # type: ignore[override]
         """Two allocations of one request, as one."""

@@ -15,7 +15,7 @@ from cachelaw_impl.prefix.allocator import Allocator, left_after
 from cachelaw_impl.prefix.batch import DecodeBatch
 from cachelaw_impl.prefix.events import EventLog, KVEvent
 from cachelaw_impl.prefix.eviction import EvictionOrder, order_for
-from cachelaw_impl.prefix.groups import make_groups
+from cachelaw_impl.prefix.groups import Layers, common_scale, make_groups
 from cachelaw_impl.prefix.host import HostTier, Transfer
 from cachelaw_impl.prefix.indices import INT32
 from cachelaw_impl.prefix.request import (
@@ -24,7 +24,7 @@ from cachelaw_impl.prefix.request import (
     Request,
     Tokens,
     checked,
-    mark_blocks,
+    new_request,
     pack_tokens,
 )
 
@@ -45,6 +45,8 @@ class PrefixCache(Allocator):
     `windows` has, for each KV group, the positions that its attention spans, or None for all. A
     block that falls behind a window goes back to the pool, still cached, and leaves a 0 in the
     table. That happens when the request next asks for slots, so it may ask once a forward pass.
+    `Layers` in place of a window gives a group another kind or a larger block. With a group of
+    recurrent state, blocks are always published at `commit`.
 
     With `lookahead`, a draft model's KV depends on that many tokens after each position. A block is
     then shared only if those are equal too, and each allocation has that many slots to spare.
@@ -68,7 +70,7 @@ class PrefixCache(Allocator):
         self,
         num_blocks: int,
         block_size: int = 16,
-        windows: Iterable[int | None] = (None,),
+        windows: Iterable[int | Layers | None] = (None,),
         *,
         lookahead: int = 0,
         vocab_size: int = 2**31,
@@ -87,14 +89,17 @@ class PrefixCache(Allocator):
             size,
             checked("lookahead", lookahead, 0),
         )
+        groups = make_groups(windows, size)
+        if lookahead and any(group.is_state for group in groups):
+            raise ValueError("a group of recurrent state does not go with a lookahead")
         order = order_for(policy)
         super().__init__(
             *shape,
-            make_groups(windows, size),
+            groups,
             publish == "allocation",
             whole_prompt_must_fit,
-            None if host is None else HostTier(host, *shape[1:]),
-            EventLog(*shape) if events else None,
+            None if host is None else HostTier(host, shape[2]),
+            EventLog(shape[0], shape[2]) if events else None,
             order,
         )
         if order is not None:
@@ -108,6 +113,10 @@ class PrefixCache(Allocator):
     def num_free_blocks(self) -> int:
         """The blocks that no request holds, cached ones included."""
         return self._pool.num_free
+
+    def free_blocks(self) -> NDArray[np.intp]:
+        """Their ids, in no particular order. It takes time in proportion to the pool."""
+        return self._pool.free_blocks()
 
     def block_table(self, request: Hashable, group: int = 0) -> NDArray[np.int32]:
         """A copy of a running request's block ids in one group, with 0 behind the window."""
@@ -145,11 +154,11 @@ class PrefixCache(Allocator):
         packed, size = pack_tokens(tokens, self._vocab_size), self._block_size
         if not 0 < len(packed) <= self._pool_tokens:
             self._check_length(len(packed))
-        if salt is None and lora is None and embeds is None and not media:
-            state = Request(packed, PLAIN)
+        if salt is None and lora is None and embeds is None and not (media or self._scales):
+            state = Request(packed, PLAIN, size)
         else:
-            marks = mark_blocks(len(packed), size, salt, lora, media, embeds, self._lookahead)
-            state = Request(packed, marks)
+            extras = (salt, lora, media, embeds, self._lookahead)
+            state = new_request(packed, size, self._scales, *extras)
         if priority != 0:
             state.priority = checked("priority", priority, -(2**31), 2**31 - 1)
         return self._start(request, state, chunk, external, delayed)
@@ -171,6 +180,8 @@ class PrefixCache(Allocator):
         state, packed = self._find_decoding(request), pack_tokens(tokens, self._vocab_size)
         if not packed:
             raise ValueError("extend needs at least one token")
+        if drafts and self._has_state:
+            raise ValueError("a recurrent state cannot be rolled back, so it takes no drafts")
         self._end_batch()
         self._check_length(len(state.tokens) + len(packed) + checked("drafts", drafts, 0))
         state.tokens += packed
@@ -306,17 +317,20 @@ class PrefixCache(Allocator):
         count = state.published
         if tokens is not None:
             count = min(count, checked("tokens", tokens, 0) // self._block_size)
-        if any(
-            group.first_needed(count * self._block_size) < group.first_needed(state.window_at)
-            for group in self._sliding
-            if count
-        ):
-            raise ValueError(f"the window of request {request!r} has moved past that prefix")
-        pin = self._pins[request] = copy(state)
-        pin.tables, pin.published = [table[:count] for table in state.tables], count
-        pin.window_at = count * self._block_size
-        for group, table in zip(self._groups, pin.tables, strict=True):
-            self._pool.hold(table[group.first_needed(pin.window_at) :], 0)
+        pin = copy(state)
+        pin.published = count - count % common_scale(self._groups)
+        pin.window_at, pin.tables, blocks = pin.published * self._block_size, [], array("i")
+        for group, table in zip(self._groups, state.tables, strict=True):
+            pin.tables.append(table := table[: pin.published // group.scale])
+            blocks += (needed := table[group.first_needed(pin.window_at) :])
+            if 0 in needed or (group.is_state and not state.checkpoints.issuperset(needed)):
+                raise ValueError(
+                    f"request {request!r} does not hold what group {group.index} needs "
+                    f"to go on from token {pin.window_at}"
+                )
+        pin.checkpoints = set(blocks) if self._has_state else set()
+        self._pool.hold(blocks, 0)
+        self._pins[request] = pin
         return pin.window_at
 
     def unpin(self, request: Hashable) -> None:
@@ -365,11 +379,13 @@ class PrefixCache(Allocator):
         self._check_length(max((len(state.tokens) for state in busy), default=0) + 1)
         for state in busy:
             self._slide(state)
-            missing += max(0, self._blocks_for(len(state.tokens) + 1) - len(state.tables[0]))
-        if missing * len(self._groups) > self._pool.num_free:
+            missing += self._blocks_in(
+                self._missing(state, len(state.tokens) + 1 + self._lookahead)
+            )
+        if missing > self._pool.num_free:
             return None
         results = zip(names, map(self.append, names, tokens), strict=True)
-        return {name: got for name, got in results if got and got.blocks[0]} or NO_ALLOCATIONS
+        return {name: got for name, got in results if got and any(got.blocks)} or NO_ALLOCATIONS
 
     def _find(self, request: Hashable) -> Request:
         if state := self._running.get(request):

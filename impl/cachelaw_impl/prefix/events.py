@@ -13,7 +13,7 @@ from cachelaw_impl.prefix.request import (
     Request,
     Tokens,
     checked,
-    mark_blocks,
+    new_request,
     pack_tokens,
 )
 
@@ -43,26 +43,27 @@ def block_keys(
     """The 64-bit keys that events give to a prompt's full blocks, in any group and process."""
     size, lookahead = checked("block_size", block_size, 1), checked("lookahead", lookahead, 0)
     packed = pack_tokens(tokens, 2**31)
-    request = Request(packed, mark_blocks(len(packed), size, salt, lora, media, embeds, lookahead))
-    return list(_chain(request, 0, range((len(packed) - lookahead) // size), size, lookahead))
+    request = new_request(packed, size, (), salt, lora, media, embeds, lookahead)
+    return list(_chain(request, 0, range((len(packed) - lookahead) // size), lookahead))
 
 
 class EventLog:
     """Keys serve only the events, so two that collide can mislead a router but not a request."""
 
-    def __init__(self, num_blocks: int, block_size: int, lookahead: int) -> None:
-        self._block_size, self._lookahead = block_size, lookahead
+    def __init__(self, num_blocks: int, lookahead: int) -> None:
+        self._lookahead = lookahead
         self._key = array("Q", [0]) * (num_blocks + 1)  # Meaningful while a block is cached.
         self._group = bytearray(num_blocks + 1)
         self.pending: list[KVEvent] = []
 
-    def stored(self, request: Request, group: int, start: int, end: int) -> None:
-        table, size, parent = request.tables[group], self._block_size, None
-        if start and table[start - 1]:
+    def stored(self, request: Request, group: int, start: int, end: int, alone: bool) -> None:
+        """If they stand `alone`, the block before them in the table may not be cached."""
+        table, size, parent = request.tables[group], request.block_size, None
+        if start and table[start - 1] and not alone:
             parent = self._key[table[start - 1]]
         elif start:
-            *_, parent = _chain(request, 0, range(start), size, self._lookahead)
-        keys = tuple(_chain(request, parent or 0, range(start, end), size, self._lookahead))
+            *_, parent = _chain(request, 0, range(start), self._lookahead)
+        keys = tuple(_chain(request, parent or 0, range(start, end), self._lookahead))
         for block, key in zip(table[start:end], keys, strict=True):
             self._key[block], self._group[block] = key, group
         tokens = tuple(request.tokens[start * size : end * size])
@@ -74,7 +75,7 @@ class EventLog:
             self.pending.append(KVEvent("removed", group, keys))
 
 
-def _chain(request: Request, key: int, blocks: range, size: int, lookahead: int) -> Iterator[int]:
+def _chain(request: Request, key: int, blocks: range, lookahead: int) -> Iterator[int]:
     for index in blocks:
-        content = key.to_bytes(8, "little") + request.content(index, size, lookahead)
+        content = key.to_bytes(8, "little") + request.content(index, lookahead)
         yield (key := int.from_bytes(blake2b(content, digest_size=8).digest(), "little"))

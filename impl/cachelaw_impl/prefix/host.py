@@ -2,7 +2,6 @@
 
 from array import array
 from collections.abc import Iterable
-from hashlib import sha256
 from typing import NamedTuple
 
 from cachelaw_impl.policy import Policy
@@ -28,12 +27,12 @@ class HostTier:
     keeps its slot, so evicting it again copies nothing.
     """
 
-    def __init__(self, policy: Policy[bytes], block_size: int, lookahead: int) -> None:
+    def __init__(self, policy: Policy[bytes], lookahead: int) -> None:
         if not isinstance(policy, Policy):
             raise TypeError(f"host must be a policy such as Lru(capacity), not {policy!r}")
         if len(policy) or policy.on_evict is not None:
             raise ValueError("the host policy must be new: empty, and without an on_evict")
-        self._policy, self._block_size, self._lookahead = policy, block_size, lookahead
+        self._policy, self._lookahead = policy, lookahead
         self._names: dict[int, bytes] = {}  # Of the cached device blocks.
         slots: dict[bytes, int] = {}
         spare: list[int] = []
@@ -44,24 +43,25 @@ class HostTier:
     def name(self, request: Request, group: int, start: int, end: int) -> None:
         """Note what the blocks `start` to `end` of a table hold, for when they are evicted."""
         for index in range(start, end):
-            self._names[request.tables[group][index]] = self._name(request, group, index)
+            self._names[request.tables[group][index]] = request.name(group, index, self._lookahead)
 
     def complete(self, request: Request, group: Group, row: "array[int]", limit: int) -> None:
         """Put ON_HOST wherever a row of up to `limit` blocks lacks one that the host has."""
         for index in range(0 if group.reach else len(row), limit):
             if index == len(row):
                 row.append(0)
-            if not row[index] and self._name(request, group.index, index) in self._slots:
+            if not row[index] and request.name(group.index, index, self._lookahead) in self._slots:
                 row[index] = ON_HOST
             elif not group.reach:
                 del row[index]
                 return
 
-    def reserve(self, request: Request) -> list[tuple[int, int, bytes]]:
+    def reserve(self, request: Request, groups: Iterable[Group]) -> list[tuple[int, int, bytes]]:
         """Keep what a request's tables have ON_HOST until `load`: its group, index and name."""
+        lookahead = self._lookahead
         wanted = [
-            (group, index, self._name(request, group, index))
-            for group, table in enumerate(request.tables)
+            (group.index, index, request.at_scale(group.scale).name(group.index, index, lookahead))
+            for group, table in zip(groups, request.tables, strict=True)
             for index, block in enumerate(table)
             if block == ON_HOST
         ]
@@ -94,10 +94,3 @@ class HostTier:
             self._policy.remove(name)
         for table in (self._names, self._slots, self._spare):
             table.clear()
-
-    def _name(self, request: Request, group: int, index: int) -> bytes:
-        digests = request.digests
-        while len(digests) <= index:
-            content = request.content(len(digests), self._block_size, self._lookahead)
-            digests.append(sha256((digests[-1] if digests else bytes(32)) + content).digest())
-        return digests[index] + bytes((group,))

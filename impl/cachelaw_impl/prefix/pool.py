@@ -37,8 +37,8 @@ class BlockPool(ABC):
         return self.take(1)[0]
 
     @abstractmethod
-    def free(self, request: Request, group: Group, first: int, end: int) -> None:
-        """Drop a holder from the blocks `first` to `end` of a request's table."""
+    def free(self, request: Request, group: Group, first: int, full: int, end: int) -> None:
+        """Drop a holder from the blocks `first` to `end` of a table, cached up to `full`."""
 
     @abstractmethod
     def forget_contents(self) -> None:
@@ -48,6 +48,12 @@ class BlockPool(ABC):
     @abstractmethod
     def num_empty(self) -> int:
         """How many blocks can be taken before one is evicted."""
+
+    @abstractmethod
+    def free_blocks(self) -> NDArray[np.intp]: ...
+
+    def _unused_blocks(self) -> NDArray[np.intp]:
+        return np.arange(len(self._state) - self._unused, len(self._state))
 
     def _take_unused(self, most: int) -> bytes:
         first, count = len(self._state) - self._unused, min(most, self._unused)
@@ -102,9 +108,8 @@ class LruPool(BlockPool):
                 self.num_free -= 1
         return True
 
-    def free(self, request: Request, group: Group, first: int, end: int) -> None:
-        cached = max(0, min(end, request.published) - first)
-        self.release(request.tables[group.index][first:end], cached)
+    def free(self, request: Request, group: Group, first: int, full: int, end: int) -> None:
+        self.release(request.tables[group.index][first:end], full - first)
 
     def release(self, table: "array[int]", cached: int) -> None:
         """Drop a holder from each block of a table, of which the first `cached` are cached.
@@ -179,12 +184,15 @@ class LruPool(BlockPool):
     def num_empty(self) -> int:
         return len(self._stack) + self._unused
 
+    def free_blocks(self) -> NDArray[np.intp]:
+        """In the order in which they would be taken."""
+        waiting = self._queue_view[self._head : self._tail]
+        parts = (as_index(self._stack[::-1]), self._unused_blocks(), waiting[waiting != 0])
+        return np.concatenate(parts)
+
     def forget_contents(self) -> None:
         """The free blocks keep their order."""
-        waiting = self._queue_view[self._head : self._tail]
-        unused = np.arange(len(self._state) - self._unused, len(self._state), dtype=INT32)
-        later = np.concatenate((unused, waiting[waiting != 0]))
-        self._stack = array("i", later[::-1].tobytes()) + self._stack
+        self._stack = array("i", self.free_blocks()[::-1].astype(INT32).tobytes())
         self._head, self._unused = self._tail, 0
 
     def _dequeue_past_gaps(self, count: int) -> "array[int]":

@@ -37,6 +37,8 @@ class Request:
 
     __slots__ = (
         "__weakref__",
+        "block_size",
+        "checkpoints",
         "digests",
         "loading",
         "marked",
@@ -44,6 +46,7 @@ class Request:
         "priority",
         "published",
         "quiet",
+        "scaled",
         "tables",
         "tokens",
         "visit",
@@ -51,26 +54,62 @@ class Request:
         "window_at",
     )
 
-    tables: list["array[int]"]  # One for each group, all equally long, with 0 behind a window.
-    published: int  # How many blocks of each table have had their turn to enter the tree.
+    tables: list["array[int]"]  # One for each group, with 0 where it has no block.
+    published: int  # How many blocks of this size have had their turn to enter the tree.
     waiting: int  # How many of the tokens have no slot yet.
     window_at: int  # The position up to which the windows have slid.
     quiet: int  # How many more tokens would neither take, fill nor release a block.
     loading: bool
-    digests: list[bytes]  # The host tier's.
+    scaled: dict[int, "Request"]  # The same tokens and tables, for each larger size of block.
+    checkpoints: set[int]  # Which of its state blocks are cached.
     priority: int
     visit: Any  # The eviction order's, if there is one.
 
-    def __init__(self, tokens: "array[int]", marks: Marks) -> None:
+    def __init__(self, tokens: "array[int]", marks: Marks, block_size: int) -> None:
         self.tokens = tokens
         self.marks = marks
+        self.block_size = block_size
         self.priority = 0
         self.marked = sorted(marks) if len(marks) > 1 else None
+        self.digests: list[bytes] | None = None
 
-    def content(self, index: int, block_size: int, lookahead: int) -> bytes:
+    def at_scale(self, scale: int) -> "Request":
+        return self if scale == 1 else self.scaled[scale]
+
+    def content(self, index: int, lookahead: int) -> bytes:
         """All that a block's KV depends on, apart from the blocks before it."""
-        tokens = self.tokens[index * block_size : (index + 1) * block_size + lookahead]
+        tokens = self.tokens[index * self.block_size : (index + 1) * self.block_size + lookahead]
         return tokens.tobytes() + self.marks.get(index, b"")
+
+    def name(self, group: int, index: int, lookahead: int) -> bytes:
+        """A SHA-256 chain over all that a block's KV depends on, and its group."""
+        digests = self.digests = self.digests or []
+        while len(digests) <= index:
+            content = self.content(len(digests), lookahead)
+            digests.append(
+                hashlib.sha256((digests[-1] if digests else bytes(32)) + content).digest()
+            )
+        return digests[index] + bytes((group,))
+
+
+def new_request(
+    tokens: "array[int]",
+    block_size: int,
+    scales: Iterable[int],
+    salt: str | None,
+    lora: str | None,
+    media: Iterable[MediaItem],
+    embeds: NDArray[Any] | None,
+    lookahead: int,
+) -> Request:
+    """A request that can be seen at each of these scales."""
+    extras, views = (salt, lora, list(media or ()), embeds, lookahead), {}
+    for scale in {1, *scales}:
+        marks = mark_blocks(len(tokens), scale * block_size, *extras)
+        views[scale] = Request(tokens, marks, scale * block_size)
+    request = views.pop(1)
+    request.scaled = views
+    return request
 
 
 def pack_tokens(tokens: Tokens, vocab_size: int) -> "array[int]":
@@ -134,7 +173,7 @@ def mark_blocks(
         if value is not None:
             parts.setdefault(0, []).append((name, _plain_string(name, value)))
     end = 0
-    for identifier, offset, size in sorted(media or (), key=lambda item: item[1]):
+    for identifier, offset, size in sorted(media, key=lambda item: item[1]):
         item = (_plain_string("a media identifier", identifier), index(offset), index(size))
         if offset < end or not 1 <= size <= length - offset:
             raise ValueError(

@@ -19,8 +19,8 @@ class Runs:
     An evicted block leaves a hole, 0, and its tokens stay for as long as anything lies beyond it.
     """
 
-    def __init__(self, block_bytes: int) -> None:
-        self._block_bytes = block_bytes
+    def __init__(self) -> None:
+        self.width = [0]  # The bytes of one block's tokens.
         self.tokens = [bytearray()]
         self.blocks = [bytearray()]  # Four bytes each.
         self.edge = [b""]  # The place where it leaves its parent, its first block and its mark.
@@ -32,13 +32,14 @@ class Runs:
         self._forks: dict[int, int] = {}  # How many children leave at a place.
         self._spare: list[int] = []
 
-    def branch(self, parent: int, offset: int, edge: bytes) -> int:
+    def branch(self, parent: int, offset: int, edge: bytes, width: int) -> int:
         """A new, empty run."""
         if self._spare:
             run = self._spare.pop()
-            self.edge[run], self.depth[run] = edge, self.depth[parent] + 1
+            self.edge[run], self.depth[run], self.width[run] = edge, self.depth[parent] + 1, width
         else:
             run = len(self.edge)
+            self.width.append(width)
             self.tokens.append(bytearray())
             self.blocks.append(bytearray())
             self.edge.append(edge)
@@ -59,7 +60,7 @@ class Runs:
         """Take the blocks from `start` to `end` out of a run."""
         blocks = self.blocks[run]
         if 4 * end == len(blocks) and self.last_fork[run] <= start:
-            del blocks[4 * start :], self.tokens[run][start * self._block_bytes :]
+            del blocks[4 * start :], self.tokens[run][start * self.width[run] :]
             if not start:
                 run = self._remove(run)
             if not self.may_have_holes[run]:
@@ -87,7 +88,7 @@ class Runs:
                 while fork > length and (run << OFFSET_BITS | fork) not in self._forks:
                     fork -= 1
                 self.last_fork[run], length = fork, max(length, fork)
-                del blocks[4 * length :], self.tokens[run][length * self._block_bytes :]
+                del blocks[4 * length :], self.tokens[run][length * self.width[run] :]
             if blocks:
                 return
             run = self._remove(run)
@@ -109,13 +110,13 @@ class Runs:
 
     def swap_with_tail(self, run: int, parent: int, offset: int) -> None:
         """A childless run changes places with its parent's childless end."""
-        for column, width in ((self.tokens, self._block_bytes), (self.blocks, 4)):
+        for column, width in ((self.tokens, self.width[run]), (self.blocks, 4)):
             tail = column[parent][offset * width :]
             column[parent][offset * width :] = column[run]
             column[run] = tail
         if self.blocks[run]:
             del self.child_at[self.edge[run]]
-            self.edge[run] = self.edge[run][: PLACE.size] + self.tokens[run][: self._block_bytes]
+            self.edge[run] = self.edge[run][: PLACE.size] + self.tokens[run][: self.width[run]]
             self.child_at[self.edge[run]] = run
         else:
             self._remove(run)

@@ -30,9 +30,8 @@ class PrefixTree:
     """Each group's texts begin with a mark of their own. With a lookahead, a block is filed under
     the tokens that many positions on, and the first few join that mark."""
 
-    def __init__(self, num_blocks: int, block_size: int, lookahead: int, windows: bool) -> None:
-        self._block_size, self._lookahead, self._windows = block_size, lookahead, windows
-        self._block_bytes, self._last_block = 4 * block_size, slice(-block_size, None)
+    def __init__(self, num_blocks: int, lookahead: int, windows: bool) -> None:
+        self._lookahead, self._windows = lookahead, windows
         self._place = array("q", [0]) * (num_blocks + 1)  # Meaningful while a block is cached.
         self._place_view = np.frombuffer(self._place, np.int64)
         self.overlaid: array[int] | None = None
@@ -40,7 +39,7 @@ class PrefixTree:
         self.clear()
 
     def clear(self) -> None:
-        self._runs, self._duplicates = Runs(self._block_bytes), Duplicates(len(self._place))
+        self._runs, self._duplicates = Runs(), Duplicates(len(self._place))
         self._spare_copies: dict[int, int] = {}  # How many each run has, if any.
 
     def lookup(
@@ -62,11 +61,14 @@ class PrefixTree:
             offset, found = offset + count, found + count
         return hit, None
 
-    def publish(self, request: Request, group: int, start: int, end: int) -> None:
-        """Enter the blocks `start` to `end` of a table. The one before is in the tree, or 0."""
+    def publish(
+        self, request: Request, group: int, start: int, end: int, alone: bool = False
+    ) -> None:
+        """Enter the blocks `start` to `end` of a table. Unless they stand `alone`, the one before
+        is in the tree, or 0."""
         table, run, offset = request.tables[group], 0, 0
         if start:
-            before = table[start - 1]
+            before = 0 if alone else table[start - 1]
             place = self._place[before] + 1 if before else self._bridge(request, group, start)
             run, offset = place >> OFFSET_BITS, place & OFFSET_MASK
         while start < end:
@@ -85,9 +87,9 @@ class PrefixTree:
     ) -> tuple[int, int]:
         """Enter a text's blocks from `start` on, of which only the first may be marked, at the end
         of a run or as a branch of it. Returns the run and offset after them."""
-        runs, size, (run, offset, edge) = self._runs, self._block_size, miss
+        runs, size, (run, offset, edge) = self._runs, request.block_size, miss
         if 4 * offset < len(runs.blocks[run]) or start in request.marks:
-            run, offset = runs.branch(run, offset, edge), 0
+            run, offset = runs.branch(run, offset, edge, 4 * size), 0
         first, count = start * size + self._lookahead, len(blocks)
         tokens = memoryview(request.tokens) if count > FEW else request.tokens
         runs.tokens[run] += tokens[first : first + count * size]
@@ -104,7 +106,7 @@ class PrefixTree:
     def publish_last(self, requests: Iterable[Request], group: int) -> None:
         """`publish` the block that each request has just filled, and count it as `published`.
         Mostly that lengthens a run."""
-        runs, places, last = self._runs, self._place, self._last_block
+        runs, places = self._runs, self._place
         for request in requests:
             index, table = request.published, request.tables[group]
             request.published = index + 1
@@ -118,7 +120,7 @@ class PrefixTree:
             ):
                 places[block := table[index]] = place
                 blocks += _pack_block(block)
-                runs.tokens[run] += request.tokens[last]
+                runs.tokens[run] += request.tokens[-request.block_size :]
             else:
                 self.publish(request, group, index, index + 1)
 
@@ -152,7 +154,7 @@ class PrefixTree:
         if self._windows or not offset or runs.last_fork[run] > offset:
             runs.erase(run, offset, offset + 1)
         else:  # It is the last of its run, and not the only one.
-            del runs.blocks[run][-4:], runs.tokens[run][-self._block_bytes :]
+            del runs.blocks[run][-4:], runs.tokens[run][-runs.width[run] :]
 
     def before(self, block: int) -> int:
         """The block that a cached one follows, or 0."""
@@ -223,8 +225,8 @@ class PrefixTree:
 
         If it does not, the count is 0, and the last value is the edge that a new run would have.
         """
-        runs, size, width = self._runs, self._block_size, self._block_bytes
-        at = start * size + self._lookahead
+        runs, size = self._runs, request.block_size
+        at, width = start * size + self._lookahead, 4 * size
         first, mark = request.tokens[at : at + size].tobytes(), request.marks.get(start, b"")
         if not start and (at or group):
             mark += bytes((group,)) + request.tokens[:at].tobytes()
@@ -280,7 +282,7 @@ class PrefixTree:
         runs = self._runs
         (place,) = PLACE.unpack_from(runs.edge[run])
         parent, offset = place >> OFFSET_BITS, place & OFFSET_MASK
-        marked = len(runs.edge[run]) > PLACE.size + self._block_bytes
+        marked = len(runs.edge[run]) > PLACE.size + runs.width[run]
         if marked or runs.last_fork[run] or runs.last_fork[parent] > offset:
             return
         leaf, tail = array("i", runs.blocks[run]), array("i", runs.blocks[parent][4 * offset :])

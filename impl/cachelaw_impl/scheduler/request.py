@@ -4,6 +4,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 
 from cachelaw_impl.prefix import MediaItem
+from cachelaw_impl.prefix.request import Request as Text
 
 
 @dataclass(eq=False)
@@ -26,3 +27,12 @@ class Request:
     drafts: tuple[int, ...] = ()
     sampling: bool = False
     """A plan in flight samples its next token."""
+    started: bool = False
+    """While running: the worker has been told of it."""
+    load: int | None = None
+    """While running: the job that it waits for."""
+    may_load: bool = True
+    offered: int = 0
+    """While running: the tokens whose blocks have been offered to the host tier."""
+    text: Text | None = None
+    """The host tier's names for its blocks."""

@@ -2,6 +2,8 @@
 
 from collections import deque
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import chain
 from itertools import count as counter
 from operator import attrgetter, index
 from typing import cast
@@ -9,8 +11,10 @@ from typing import cast
 from cachelaw_impl.budget import Budget
 from cachelaw_impl.budget.limits import at_least
 from cachelaw_impl.encoder import EncoderCache
-from cachelaw_impl.prefix import MediaItem, PrefixCache, UnknownRequestError
+from cachelaw_impl.prefix import Layers, MediaItem, PrefixCache, UnknownRequestError
+from cachelaw_impl.prefix.groups import common_scale, make_groups
 from cachelaw_impl.prefix.request import pack_tokens
+from cachelaw_impl.scheduler.offload import Offloader
 from cachelaw_impl.scheduler.plan import Output, Plan, Work
 from cachelaw_impl.scheduler.request import Request
 
@@ -27,8 +31,11 @@ class Scheduler:
     The worker must perform every plan, in order, and `update` takes their results in that order.
     Several may be in flight: a request then waits for its sample, while the others run ahead.
     `max_chunk` is the most tokens of one request in a step, and `max_loras` the most LoRA adapters.
-    `windows` has one for each KV group, as in `PrefixCache`. The scheduler belongs to one thread.
+    `windows` has one for each KV group, as in `PrefixCache`. With a recurrent state, no drafts are
+    planned. `host_blocks` is the size of a tier in host memory. It belongs to one thread.
     """
+
+    _offloader = Offloader
 
     def __init__(
         self,
@@ -39,8 +46,9 @@ class Scheduler:
         max_chunk: int | None = None,
         stop_tokens: Collection[int] = (),
         whole_prompt_must_fit: bool = False,
-        windows: Iterable[int | None] = (None,),
+        windows: Iterable[int | Layers | None] = (None,),
         max_loras: int | None = None,
+        host_blocks: int = 0,
     ) -> None:
         windows = tuple(windows)
         # A block can be hit only once the plan that writes it is final.
@@ -53,9 +61,16 @@ class Scheduler:
         )
         self.encoder_cache = EncoderCache(budget.cache_size)
         self._budget, self._limits = budget, budget.scheduler
-        self._groups = range(len(windows))
-        if self._limits.max_model_len > (share := num_blocks // len(windows)) * block_size:
-            raise ValueError(f"max_model_len does not fit {share} blocks of {block_size}")
+        self._groups, self._block_size = make_groups(windows, block_size), block_size
+        longest = self._limits.max_model_len
+        needed = sum(2 if group.is_state else group.blocks_for(longest) for group in self._groups)
+        if needed > num_blocks or longest > num_blocks * block_size:
+            raise ValueError(f"max_model_len does not fit {num_blocks} blocks of {block_size}")
+        # A state can be hit only where a chunk has ended, and the blocks of all groups too.
+        has_state = any(group.is_state for group in self._groups)
+        self._checkpoint_step = block_size * common_scale(self._groups) if has_state else 0
+        host_blocks = at_least(0, "host_blocks", host_blocks)
+        self._host = self._offloader(host_blocks, block_size, self._groups) if host_blocks else None
         self._max_loras = None if max_loras is None else at_least(1, "max_loras", max_loras)
         for name in ("max_num_seqs", "max_num_batched_tokens"):  # Lenient limits may be 0.
             at_least(1, name, getattr(self._limits, name))
@@ -73,8 +88,14 @@ class Scheduler:
 
     @property
     def has_work(self) -> bool:
-        """Whether there is a request to serve, or one that the worker has yet to drop."""
-        return bool(self._requests or self._dropped)
+        """Whether there is a request to serve, one that the worker has yet to drop, or a job."""
+        has_jobs = self._host and (self._host.pending or self._host.wait)
+        return bool(self._requests or self._dropped or has_jobs)
+
+    @property
+    def held_host_blocks(self) -> int:
+        """How many blocks of the host tier cannot be evicted, for a job's sake."""
+        return self._host.num_held if self._host else 0
 
     def add(
         self,
@@ -120,7 +141,9 @@ class Scheduler:
         """Forget all cached KV. False if a request is running, unless `preempt` stops them."""
         for request in self._running[:] if preempt else ():
             self._stop(request)
-        return self.prefix_cache.reset()
+        if (done := self.prefix_cache.reset()) and self._host:
+            self._host.clear()
+        return done
 
     def schedule(self) -> Plan:
         """Serve the running requests, best first, and then start waiting ones while they fit."""
@@ -130,7 +153,8 @@ class Scheduler:
         self._running.sort(key=_RANK)
         before = len(self._running)
         for request in self._running:  # Victims leave from its end, so none has had its turn.
-            if self._tokens_left and not request.sampling and (work := self._continue(request)):
+            ready = self._tokens_left and not (request.sampling or request.load)
+            if ready and (work := self._continue(request)):
                 planned.append((request, work))
         if len(self._running) == before:
             planned += self._start_waiting()
@@ -140,11 +164,13 @@ class Scheduler:
         self,
         sampled: Mapping[Hashable, Sequence[int]],
         drafts: Mapping[Hashable, Sequence[int]] | None = None,
+        ended: Mapping[int, bool] | None = None,
     ) -> dict[Hashable, Output]:
         """Take the oldest plan's results, and return what to tell the clients.
 
         Each work that `samples` has its accepted drafts and one token more in `sampled`. `drafts`
-        are guesses at the tokens after those.
+        are guesses at the tokens after those. `ended` says of each job that has ended, by its
+        number, whether it succeeded. What a failed load was to bring is computed instead.
         """
         if not self._in_flight:
             raise ValueError("no plan is in flight")
@@ -157,6 +183,10 @@ class Scheduler:
                 raise ValueError(f"{work.request!r} needs its accepted drafts and one token more")
             results.append((request, tokens, _checked((drafts or {}).get(request.name, ()))))
         self._in_flight.popleft()
+        if ended and self._host:
+            self._host.end(ended)
+            for request in [each for each in self._running if each.load in ended]:
+                self._end_load(request, ended[request.load or 0])
         outputs = {}
         for request, tokens, guesses in results:
             if self._requests.get(request.name) is request:
@@ -169,9 +199,10 @@ class Scheduler:
             full = not self._tokens_left or len(self._running) == self._limits.max_num_seqs
             if full or request.sampling or not self._has_room_for(request.lora):
                 return
-            if not (work := self._start(request)):
+            if work := self._start(request):
+                yield request, work
+            elif not request.load:
                 return
-            yield request, work
 
     def _has_room_for(self, lora: str | None) -> bool:
         """Any running request may be in the next plan, so all their adapters count."""
@@ -180,9 +211,19 @@ class Scheduler:
         return len({lora, *(each.lora for each in self._running)} - {None}) <= self._max_loras
 
     def _start(self, request: Request) -> Work | None:
-        # The hit decides which items are needed, so a request with media asks for one token first.
-        chunk = 1 if request.media else min(self._max_chunk, self._tokens_left)
-        if not self._admit(request, chunk):
+        # The hit decides which items are needed and where to cut, so these ask for one token first.
+        is_unsure = request.media or self._checkpoint_step
+        chunk = 1 if is_unsure else min(self._max_chunk, self._tokens_left)
+        on_host = self._host.longest_hit(request) if self._host and request.may_load else 0
+        if not self._admit(request, chunk, on_host):
+            return None
+        request.started, request.offered = False, 0
+        if self._host and request.computed < on_host:
+            self._running.append(request)
+            request.load = self._host.load(
+                request, request.computed, on_host, self._tables(request)
+            )
+            request.computed = request.slotted = on_host
             return None
         end, encode = self._reach(request)
         if end != request.slotted:  # Advancing instead would slide a window past what is read.
@@ -191,15 +232,26 @@ class Scheduler:
                 self._release_items(request)
                 return None
         self._running.append(request)
-        tables = (self.prefix_cache.block_table(request.name, group) for group in self._groups)
-        blocks = tuple(tuple(table.tolist()) for table in tables)
-        return self._work(request, end, blocks, encode, len(request.tokens))
+        return self._work(request, end, (), encode)
 
-    def _admit(self, request: Request, chunk: int) -> bool:
+    def _end_load(self, request: Request, succeeded: bool) -> None:
+        request.load, request.may_load = None, succeeded
+        if succeeded:
+            self.prefix_cache.finish_load(request.name)
+        else:
+            self._stop(request)
+
+    def _tables(self, request: Request) -> Blocks:
+        tables = (self.prefix_cache.block_table(request.name, each.index) for each in self._groups)
+        return tuple(tuple(table.tolist()) for table in tables)
+
+    def _admit(self, request: Request, chunk: int, on_host: int = 0) -> bool:
         allocation = self.prefix_cache.admit(
             request.name,
             request.tokens,
             chunk=chunk,
+            external=on_host,
+            delayed=True,
             salt=request.salt,
             lora=request.lora,
             media=request.media.values(),
@@ -207,24 +259,30 @@ class Scheduler:
         if allocation is not None:
             request.computed, request.told = allocation.hit_tokens, len(request.tokens)
             request.slotted, request.drafts = min(request.computed + chunk, request.told), ()
+            self._claim(allocation.blocks)
         return allocation is not None
+
+    def _claim(self, blocks: Blocks) -> None:
+        if self._host:
+            self._host.claim(chain(*blocks))
 
     def _continue(self, request: Request) -> Work | None:
         end, encode = self._reach(request)
         if end == request.computed:
             return None
         room = min(self._tokens_left, self._max_chunk, request.max_length - end) - 1
-        request.drafts = request.drafts[:room]
+        request.drafts = () if self._checkpoint_step else request.drafts[:room]
         while (blocks := self._give_slots(request, end)) is None:
             self._stop(victim := self._running[-1])
             if victim is request:
                 return None
-        return self._work(request, end, blocks, encode, None)
+        return self._work(request, end, blocks, encode)
 
     def _reach(self, request: Request) -> tuple[int, dict[int, MediaItem]]:
         """How far a request can get in this step, and what to encode for it. Holds those items."""
         start, encode = request.computed, dict[int, MediaItem]()
         end = min(len(request.tokens), start + self._max_chunk, start + self._tokens_left)
+        end = self._cut(start, end, len(request.tokens))
         for number, item in request.media.items():
             if item.offset >= end or item.offset + item.length <= start:
                 continue
@@ -241,6 +299,13 @@ class Scheduler:
                 encode[number] = item
         return end, encode
 
+    def _cut(self, start: int, end: int, length: int) -> int:
+        """End a chunk where it leaves a checkpoint that the same tokens could hit, if it can."""
+        if not (step := self._checkpoint_step):
+            return end
+        boundary = min(end, length - 1) // step * step
+        return boundary if boundary > start else end
+
     def _give_slots(self, request: Request, end: int) -> Blocks | None:
         """The new blocks, or None if there is no room. A second try does without the drafts."""
         if decoded := request.tokens[request.told :]:
@@ -252,16 +317,15 @@ class Scheduler:
         if allocation is None:
             return None
         request.slotted = end
+        self._claim(allocation.blocks)
         return allocation.blocks
 
     def _work(
-        self,
-        request: Request,
-        end: int,
-        blocks: Blocks,
-        encode: dict[int, MediaItem],
-        length: int | None,
+        self, request: Request, end: int, blocks: Blocks, encode: dict[int, MediaItem]
     ) -> Work:
+        length = None
+        if not request.started:
+            request.started, blocks, length = True, self._tables(request), len(request.tokens)
         start, request.computed = request.computed, end
         request.sampling = end == len(request.tokens)
         self._tokens_left -= end - start + len(request.drafts)
@@ -280,7 +344,17 @@ class Scheduler:
                     self.encoder_cache.release(request.name, number)
         dropped, self._dropped = tuple(self._dropped), []
         self._in_flight.append(planned)
-        return Plan(tuple(work for _, work in planned), dropped, evicted)
+        plan = Plan(tuple(work for _, work in planned), dropped, evicted)
+        return self._with_jobs(plan, self._host, planned) if self._host else plan
+
+    def _with_jobs(self, plan: Plan, host: Offloader, planned: list[tuple[Request, Work]]) -> Plan:
+        for request, _ in planned:
+            if request.slotted // self._block_size > request.offered // self._block_size:
+                host.store(request, request.offered, request.slotted, self._tables(request))
+                request.offered = request.slotted
+        wait, loads, stores = tuple(dict.fromkeys(host.wait)), tuple(host.loads), tuple(host.stores)
+        host.wait, host.loads, host.stores = [], [], []
+        return replace(plan, wait=wait, loads=loads, stores=stores)
 
     def _append(self, request: Request, sampled: Sequence[int]) -> Output:
         request.sampling, before = False, len(request.tokens)
@@ -295,7 +369,11 @@ class Scheduler:
     def _stop(self, request: Request) -> None:
         """Take a request off the worker. If it has not ended, it starts again from its hit."""
         self._running.remove(request)
-        self._dropped.append(request.name)
+        if request.started:
+            self._dropped.append(request.name)
+        if self._host:
+            self._host.touch(request)
+        request.load = None
         self.prefix_cache.release(request.name)
         self._release_items(request)
 

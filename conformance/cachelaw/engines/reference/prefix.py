@@ -2,7 +2,7 @@
 
 import weakref
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import astuple, replace
 from functools import partial
 from importlib.metadata import version
 from typing import Any, Literal
@@ -12,7 +12,7 @@ import numpy as np
 from cachelaw.adapters.adapter import Adapter
 from cachelaw.adapters.objects import count_new_objects, footprint, outlives
 from cachelaw_impl.policy import POLICIES
-from cachelaw_impl.prefix import Allocation, EvictionOrder, MediaItem, PrefixCache, Transfer
+from cachelaw_impl.prefix import Allocation, EvictionOrder, Layers, MediaItem, PrefixCache, Transfer
 from cachelaw_spec import prefix
 from cachelaw_spec.prefix import Outcome
 
@@ -32,7 +32,7 @@ class ReferencePrefix:
         self.cache = PrefixCache(
             config.num_blocks,
             config.block_size,
-            config.windows,
+            [Layers(*astuple(each)) for each in config.layers] or config.windows,
             lookahead=config.lookahead,
             publish=publish,
             whole_prompt_must_fit=config.whole_prompt_must_fit,
@@ -40,7 +40,7 @@ class ReferencePrefix:
             events=config.events,
             policy=policy(),
         )
-        self.groups = range(len(config.windows))
+        self.groups = config.groups
         self.states: dict[str, weakref.ref[Any]] = {}
         self.running: set[str] = set()
 
@@ -144,6 +144,25 @@ HYBRID_TRAITS = replace(
     connector=True,
     max_lookahead=2,
 )
+_FULL, _STATE, _WIDE = prefix.Layers(), prefix.Layers("state"), prefix.Layers(scale=2)
+STATE_TRAITS = replace(
+    TRAITS,
+    block_sizes=(1, 2, 2),
+    connector=True,
+    events=False,
+    prompt_visible_at="commit",
+    decoded_visible_at="commit",
+    caller_ensures_written=False,
+    models=(
+        (_FULL, _STATE),
+        (_STATE,),
+        (_WIDE, _STATE),
+        (prefix.Layers("state", scale=2), _FULL, prefix.Layers("sliding", 3)),
+        (_WIDE, prefix.Layers("sliding", 5, 3)),
+        (_FULL, prefix.Layers("chunked-local", 4)),
+        (prefix.Layers("chunked-local", 3),),
+    ),
+)
 
 ADAPTERS = [
     Adapter(
@@ -156,3 +175,12 @@ ADAPTERS = [
     )
     for subject, traits in (("full-attention", TRAITS), ("hybrid", HYBRID_TRAITS))
 ]
+ADAPTERS.append(
+    replace(
+        ADAPTERS[0],
+        open=partial(ReferencePrefix, publish="commit"),
+        subject="state",
+        traits=STATE_TRAITS,
+        profile=None,
+    )
+)

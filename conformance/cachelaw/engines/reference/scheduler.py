@@ -1,13 +1,18 @@
 """The `scheduler` contract on `cachelaw_impl.scheduler`."""
 
+from dataclasses import astuple, replace
 from importlib.metadata import version
+from typing import Any
 
 from cachelaw.adapters.adapter import Adapter
 from cachelaw.adapters.scheduler_loop import SchedulerLoop, Tokens, table_of
 from cachelaw_impl.budget import Budget, SchedulerLimits
-from cachelaw_impl.prefix import MediaItem
+from cachelaw_impl.prefix import Layers, MediaItem
 from cachelaw_impl.scheduler import Plan, Scheduler, Work
 from cachelaw_spec import scheduler
+
+Ended = dict[int, bool]
+"""The jobs that ended while a plan was performed."""
 
 
 class ReferenceScheduler(SchedulerLoop):
@@ -30,7 +35,8 @@ class ReferenceScheduler(SchedulerLoop):
             max_chunk=config.max_chunk or None,
             stop_tokens=[scheduler.STOP],
             whole_prompt_must_fit=config.whole_prompt_must_fit,
-            windows=[layers.span or None for layers in config.layers],
+            windows=[Layers(*astuple(layers)) for layers in config.layers],
+            host_blocks=config.host_blocks,
             max_loras=config.max_loras or None,
         )
 
@@ -55,15 +61,29 @@ class ReferenceScheduler(SchedulerLoop):
             self.engine.encoder_cache.reset()
         return done
 
-    def schedule(self) -> tuple[Plan, scheduler.Plan] | None:
+    def schedule(self) -> tuple[Ended, scheduler.Plan] | None:
         if not self.engine.has_work:
             return None
         plan = self.engine.schedule()
+        self.perform(plan)
         dropped, evicted = tuple(map(str, plan.dropped)), tuple(name for name, _ in plan.evicted)
-        return plan, scheduler.Plan(tuple(map(_work, plan.work)), dropped, evicted)
+        work, free = tuple(map(_work, plan.work)), self.engine.prefix_cache.free_blocks().tolist()
+        ended: Any = dict(self.device.poll())
+        return ended, scheduler.Plan(work, dropped, evicted, free=tuple(free))
 
-    def update(self, plan: Plan, sampled: Tokens, drafts: Tokens) -> scheduler.Report:
-        outputs = self.engine.update(dict(sampled.items()), dict(drafts.items()))
+    def perform(self, plan: Plan) -> None:
+        """The worker's order, as `Plan` has it."""
+        self.device.wait(plan.wait)
+        for number, request, transfers in plan.loads:
+            self.device.load(
+                number, [(each.slot, each.block) for each in transfers], [str(request)]
+            )
+        self.device.forward()
+        for number, _, transfers in plan.stores:
+            self.device.store(number, [(each.block, each.slot) for each in transfers])
+
+    def update(self, plan: Ended, sampled: Tokens, drafts: Tokens) -> scheduler.Report:
+        outputs = self.engine.update(dict(sampled.items()), dict(drafts.items()), plan)
         return scheduler.Report(
             {str(name): output.tokens for name, output in outputs.items()},
             tuple(str(name) for name, output in outputs.items() if output.finished),
@@ -72,6 +92,9 @@ class ReferenceScheduler(SchedulerLoop):
     def held(self) -> tuple[int, int]:
         blocks = self.config.num_blocks - self.engine.prefix_cache.num_free_blocks
         return blocks, self.engine.encoder_cache.held_embeds
+
+    def held_on_host(self) -> int:
+        return self.engine.held_host_blocks
 
 
 def _work(work: Work) -> scheduler.Work:
@@ -97,4 +120,27 @@ TRAITS = scheduler.Traits(
     layouts=(("sliding",), ("full", "sliding"), ("sliding", "full", "sliding")),
 )
 
-ADAPTERS = [Adapter("scheduler", ReferenceScheduler, traits=TRAITS, version=version("cachelaw"))]
+TIERED_TRAITS = replace(
+    TRAITS,
+    layouts=(
+        ("full", "state"),
+        ("state",),
+        ("full", "sliding"),
+        ("state", "full", "sliding"),
+        ("full", "chunked-local"),
+    ),
+    scales=((1, 2), (2, 1), (2, 3), (2, 1, 1)),
+    state=True,
+    transfers=("host",),
+    slow_transfers=True,
+    loads_fail=True,
+    reuses_ids=True,
+    lists_free_blocks=True,
+)
+
+ADAPTERS = [
+    Adapter(
+        "scheduler", ReferenceScheduler, traits=traits, subject=name, version=version("cachelaw")
+    )
+    for name, traits in (("default", TRAITS), ("state-and-host", TIERED_TRAITS))
+]

@@ -69,6 +69,10 @@ class RankedPool(BlockPool):
     def num_empty(self) -> int:
         return len(self._empty) + self._unused
 
+    def free_blocks(self) -> NDArray[np.intp]:
+        cached = np.flatnonzero(self._state_view < 0)
+        return np.concatenate((np.array(self._empty, np.intp), self._unused_blocks(), cached))
+
     def admit(self, request: Request, hit_blocks: int) -> None:
         self._now += 1
         request.visit = Visit(request, hit_blocks, self._now)
@@ -91,9 +95,8 @@ class RankedPool(BlockPool):
                 self._shrink(~state)
         return True
 
-    def free(self, request: Request, group: Group, first: int, end: int) -> None:
+    def free(self, request: Request, group: Group, first: int, full: int, end: int) -> None:
         table, visit = request.tables[group.index], request.visit
-        full = max(first, min(end, request.published))
         for block in table[full:end]:
             heappush(self._empty, block)
         index = as_index(table[first:full])
@@ -108,14 +111,14 @@ class RankedPool(BlockPool):
             if freed[position]:
                 freed[position] = False
                 self._drop(table[first + position])
-        starts = {0, *(start - first for start in visit.labels if first < start < full)}
+        labelled, stop, scale = sorted(visit.labels), len(index), group.scale
+        starts = {0, *(at for each in labelled if 0 < (at := -(-each // scale) - first) < stop)}
         for column in self._columns.values():
             values = column.take(index)
             starts.update((np.flatnonzero(values[1:] != values[:-1]) + 1).tolist())
-        labelled, stop = sorted(visit.labels), len(index)
         for start in sorted(starts, reverse=True):
             if len(part := index[start:stop][freed[start:stop]]):
-                label = visit.labels[labelled[bisect_right(labelled, first + start) - 1]]
+                label = visit.labels[labelled[bisect_right(labelled, (first + start) * scale) - 1]]
                 self._add(part, not group.reach, label)
             stop = start
 
@@ -129,7 +132,8 @@ class RankedPool(BlockPool):
         del self._overlaid[:]
         for number in shrunk:
             self._shrink(number)
-        dropped, self._dropped = self._dropped, array("i")
+        dropped = self._dropped[:]
+        del self._dropped[:]
         return dropped
 
     def forget_contents(self) -> None:
