@@ -85,7 +85,7 @@ def kv_cache_config(blocks):
 class Engine:
     """A real scheduler in the core's loop. The worker samples 1 and rejects every draft."""
 
-    def __init__(self, blocks=64, tokens=512, ahead=False, drafter=None, drafts=1, **settings):
+    def __init__(self, blocks=64, tokens=512, overlap=False, drafter=None, drafts=1, **settings):
         length = blocks * BLOCK
         model = configs.ModelConfig(
             model=FOLDER.name, skip_tokenizer_init=True, dtype="float32", max_model_len=length
@@ -97,7 +97,7 @@ class Engine:
             device_config=configs.DeviceConfig("cpu"),
             cache_config=configs.CacheConfig(block_size=BLOCK, enable_prefix_caching=True),
             scheduler_config=call(
-                configs.SchedulerConfig, async_scheduling=ahead, **limits, **settings
+                configs.SchedulerConfig, async_scheduling=overlap, **limits, **settings
             ),
             speculative_config=drafter
             and configs.SpeculativeConfig(
@@ -109,7 +109,7 @@ class Engine:
             ),
         )
         config.cache_config.num_gpu_blocks = blocks + 1
-        self.scheduler = (AsyncScheduler if ahead else Scheduler)(
+        self.scheduler = (AsyncScheduler if overlap else Scheduler)(
             config,
             kv_cache_config(blocks),
             StructuredOutputManager(config),
@@ -123,7 +123,7 @@ class Engine:
         self.hasher = kv_cache_utils.get_request_block_hasher(
             BLOCK, sha256, *[lookahead] * bool(lookahead)
         )
-        self.depth = getattr(config.scheduler_config, "async_scheduling_depth", 2) if ahead else 1
+        self.depth = getattr(config.scheduler_config, "async_scheduling_depth", 2) if overlap else 1
         self.in_flight, self.encoded = deque(), set()
 
     def add(self, name, tokens, *, images=(), size=IMAGE, max_tokens=1, priority=0):
@@ -179,9 +179,9 @@ class Engine:
         return not any(steps[-50:]) and left and f"{left} unfinished, and every plan is empty"
 
 
-def preemption(policy, ahead=False, images=()):
+def preemption(policy, overlap=False, images=()):
     """`long` is given its last chunk and then preempted in the same step, for `urgent`."""
-    engine = Engine(8, 128, ahead, policy=policy, long_prefill_token_threshold=32)
+    engine = Engine(8, 128, overlap, policy=policy, long_prefill_token_threshold=32)
     engine.add("long", [2] * 96, images=images, size=16, priority=1)
     engine.add("small", [3], max_tokens=3)
     steps = [engine.step()]
@@ -196,7 +196,7 @@ def preemption(policy, ahead=False, images=()):
 
 
 def reset_during_prefill():
-    engine = Engine(tokens=64, ahead=True)
+    engine = Engine(tokens=64, overlap=True)
     if "reset_running_requests" not in inspect.signature(Scheduler.reset_prefix_cache).parameters:
         return None
     engine.add("a", [2] * 100)
@@ -226,7 +226,7 @@ def two_images_wait(threshold):
 def starved_by_a_waiting_image(threshold):
     """`a` keeps its blocks while it waits. In the rest, `b` and `c` undo each other's work."""
     settings = {"long_prefill_token_threshold": threshold, "scheduler_reserve_full_isl": False}
-    engine = Engine(40, ahead=True, async_scheduling_depth=3, **WHOLE, **settings)
+    engine = Engine(40, overlap=True, async_scheduling_depth=3, **WHOLE, **settings)
     engine.add("a", [2] * 500, images=[200])
     engine.add("b", [3] * 500)
     engine.add("c", [4] * 500)
@@ -264,7 +264,7 @@ WHOLE = {"disable_chunked_mm_input": True}
 CASES = {
     "control: preemption, first come first served": lambda: preemption("fcfs"),
     "preemption by priority": lambda: preemption("priority"),
-    "preemption by priority, async": lambda: preemption("priority", ahead=True),
+    "preemption by priority, async": lambda: preemption("priority", overlap=True),
     "preemption by priority, with an image": lambda: preemption("priority", images=[80]),
     "a reset in the middle of a prompt, async": reset_during_prefill,
     "a request that waited for blocks beside its image": waited_beside_its_image,

@@ -31,6 +31,8 @@ class Bug(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     wrong_cache: str | None = None
     shares_its_cause: bool = False
     """The fixed release has another fault with this law and cause, so it only gets the history."""
+    history_has: tuple[str, ...] = ()
+    """If the buggy release has such a fault too: texts that the shrunk history has as JSON."""
 
     def __post_init__(self) -> None:
         if bool(self.buggy) == bool(self.beyond):

@@ -35,6 +35,11 @@ def is_the_bug(finding: Finding, bug: Bug) -> bool:
     return law == bug.law and fnmatchcase(cause, bug.cause)
 
 
+def has_its_marks(finding: Finding, bug: Bug) -> bool:
+    text = msgspec.json.encode(encode_history(finding.history, bug.subject)).decode()
+    return all(mark in text for mark in bug.history_has)
+
+
 def look_for(loaded: LoadedSubject, subjects: int, bugs: list[Bug]) -> dict[Bug, Hunt]:
     found: dict[Bug, Hunt] = {}
     started = cpu_seconds()
@@ -44,8 +49,9 @@ def look_for(loaded: LoadedSubject, subjects: int, bugs: list[Bug]) -> dict[Bug,
         for bug in (bug for bug in bugs if bug not in found):
             for finding in [each for each in tally.findings.values() if is_the_bug(each, bug)]:
                 seconds = cpu_seconds() - started
-                small = shrink(loaded.subject, finding)
-                if simpler_fault(loaded.subject, small):  # Two other faults met in one step.
+                small = shrink(loaded.subject, finding) if has_its_marks(finding, bug) else finding
+                # Another fault has the same cause, or two others met in one step.
+                if not has_its_marks(small, bug) or simpler_fault(loaded.subject, small):
                     del tally.findings[finding.identity]
                 else:
                     history = encode_history(small.history, loaded.name)

@@ -4,31 +4,47 @@ import subprocess
 
 import pytest
 
+from scoreboard.catalogue import is_explained
 from support import ROOT, check, program
 
 pytestmark = pytest.mark.engine
 NEVER_COMPUTED = ("scheduler.hit-is-computed", "never computed there")
-CONFIRMED = {
-    NEVER_COMPUTED,
-    ("scheduler.calls-succeed", "step raised AssertionError"),
-    ("scheduler.items-stay-whole", "split"),
-    ("scheduler.requests-finish", "stalls with drafts"),
-    ("scheduler.requests-finish", "stalls with media, drafts"),
-    ("scheduler.requests-finish", "stalls with media, whole items"),
-    ("scheduler.requests-finish", "stalls with media, whole items, drafts"),
-}
+
+
+def search(tmp_path, release, *flags):
+    done = check(
+        "vllm", "--contract", "scheduler", *flags, cwd=tmp_path, program=program("vllm", release)
+    )
+    for result in done.report["results"]:
+        for finding in result["findings"]:
+            assert is_explained("vllm", result["subject"], f"{result['law']}: {finding['cause']}")
+    return done
+
+
+def test_kv_that_was_never_computed_is_found(tmp_path):
+    flags = ("--subject", "sync", "--law", NEVER_COMPUTED[0], "--effort", "standard")
+    assert NEVER_COMPUTED in search(tmp_path, "0.35.0", *flags).findings
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("release", ["0.35.0", "0.36.0"])
+def test_nothing_is_found_that_has_not_been_confirmed(tmp_path, release, seed):
+    done = search(tmp_path, release, "--effort", "standard", "--seed", seed)
+    assert NEVER_COMPUTED in done.findings
+    assert {each["verdict"] for each in done.report["results"]} == {"pass", "fail", "unsupported"}
 
 
 @pytest.mark.parametrize(
-    "seed", [0, *(pytest.param(seed, marks=pytest.mark.long) for seed in range(1, 10))]
+    ("release", "wrong"), [("0.35.0", 7), pytest.param("0.36.0", 5, marks=pytest.mark.long)]
 )
-def test_kv_that_was_never_computed_is_found_and_nothing_unconfirmed(tmp_path, seed):
-    flags = ("--contract", "scheduler", "--effort", "standard", "--seed", seed)
-    done = check("vllm", *flags, cwd=tmp_path, program=program("vllm", "0.35.0"))
-    assert done.returncode == 1
-    assert NEVER_COMPUTED in done.findings
-    assert done.findings.keys() <= CONFIRMED
-    assert {each["verdict"] for each in done.report["results"]} == {"pass", "fail", "unsupported"}
+def test_the_faults_with_state_and_tiers_show_without_cachelaw(release, wrong):
+    script = ROOT / "examples" / "findings" / "vllm_state_and_tiers.py"
+    done = subprocess.run(
+        [*program("vllm", release, "python"), script], capture_output=True, text=True
+    )
+    assert (done.returncode, done.stdout.count("WRONG")) == (0, wrong)
+    assert done.stdout.count("ok    control") == 7
 
 
 @pytest.mark.parametrize(

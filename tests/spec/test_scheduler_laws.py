@@ -154,7 +154,7 @@ def test_a_token_leaves_room_for_one_more_in_an_int32(token, valid):
     assert (CONTRACT.why_invalid(state, Arrive("a", Prompt((1,)), (token,))) is None) == valid
 
 
-@pytest.mark.parametrize(("scope", "states"), [*zip(scopes_for(CONTRACT), (746, 392), strict=True)])
+@pytest.mark.parametrize(("scope", "states"), [*zip(scopes_for(CONTRACT), (746, 803), strict=True)])
 def test_a_scope_passes_with_its_number_of_states(scope, states):
     result = explore(CONTRACT, scope)
     assert (result.problems, result.verdict, result.states) == ([], "pass", states)

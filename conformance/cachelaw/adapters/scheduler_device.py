@@ -90,15 +90,9 @@ class Device:
 
         The first call in a step ends those that the history does not hold back.
         """
-        step, self._step = self._step, None
-        held_up = set[str | None]()
-        for place, transfer in enumerate(self._pending[:] if step else ()):
-            assert step is not None
-            if place in step.slow or (transfer.stream and transfer.stream in held_up):
-                held_up.add(transfer.stream)
-            else:
-                is_load = transfer.started.kind in ("load", "receive")
-                self._end(transfer, not (is_load and place in step.fails))
+        if self._step is not None:
+            self._end_those_due(self._step)
+            self._step = None
         ended, self._ended = self._ended, []
         return ended
 
@@ -113,6 +107,15 @@ class Device:
         """For the loop: the plan, with what was done in this step."""
         before, after = plan.before + tuple(self._before), plan.after + tuple(self._after)
         return replace(plan, before=before, after=after)
+
+    def _end_those_due(self, step: Step) -> None:
+        held_up = set[str | None]()
+        for place, transfer in enumerate(self._pending[:]):
+            if place in step.slow or (transfer.stream and transfer.stream in held_up):
+                held_up.add(transfer.stream)
+            else:
+                is_load = transfer.started.kind in ("load", "receive")
+                self._end(transfer, not (is_load and place in step.fails))
 
     def _start(self, job: Hashable, stream: str | None, action: Action) -> None:
         self._actions.append(started := replace(action, transfer=next(self._numbers)))

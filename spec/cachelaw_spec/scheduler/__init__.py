@@ -1,9 +1,9 @@
 """An engine's step loop, which uses the caches, with a worker that computes nothing.
 
 Read `model` first. Each further feature is a file with its laws: `plans`, `drafts`, `resets`,
-`groups`, `recurrent`, `ownership`, `transfers`, `sessions`, `lora`, `encoder`, `answers`,
-`progress` and `turns`. `judge` puts them in order, `config` and `operations` have the messages,
-and `sampling` says which tokens the worker samples.
+`groups`, `recurrent`, `ownership`, `transfers` with `actions`, `sessions`, `lora`, `encoder`,
+`answers`, `progress` and `turns`. `judge` puts them in order, `config` and `operations` have the
+messages, and `sampling` says which tokens the worker samples.
 """
 
 from cachelaw_spec.contract import Contract

@@ -41,13 +41,15 @@ def check_report(state: State, report: Report) -> Evidence:
             continue
         rest = full_answer(state.config, state.arrivals[name])[state.live[name] :]
         expected = f"{name} has yet to get {list(rest)}"
+        where = " in a session" if state.arrivals[name].session else ""
         if tokens != rest[: len(tokens)]:
-            yield Violation(law, "wrong tokens", expected, observed)
+            yield Violation(law, f"wrong tokens{where}", expected, observed)
         elif tokens != sampled.get(name, ())[: len(tokens)]:
             expected = f"the worker sampled {list(sampled.get(name, ()))} for {name}"
-            yield Violation(law, "never sampled", expected, observed)
+            yield Violation(law, f"never sampled{where}", expected, observed)
         elif finished != (tokens == rest):
-            yield Violation(law, "finished early" if finished else "not ended", expected, observed)
+            cause = "finished early" if finished else "not ended"
+            yield Violation(law, cause + where, expected, observed)
 
 
 def deliver(state: State, report: Report) -> State:

@@ -55,6 +55,7 @@ def why_invalid(state: State, operation: Operation) -> str | None:
 
 
 def _why_unsupported(state: State) -> str | None:
+    """The configuration may ask only for what the traits offer."""
     for setting, needed in _SETTINGS.items():
         if getattr(state.config, setting) and not getattr(state.traits, needed):
             return f"this engine does not support {setting}"
@@ -78,6 +79,7 @@ def _why_unsupported(state: State) -> str | None:
 
 
 def _why_invalid_arrival(state: State, arrival: Arrive) -> str | None:
+    """A request is new, well formed, and within what the engine and its settings take."""
     prompt, tokens = arrival.prompt, arrival.prompt.tokens + arrival.answer
     if arrival.request in state.arrivals:
         return f"the name {arrival.request!r} has been used"
@@ -101,6 +103,7 @@ def _why_invalid_arrival(state: State, arrival: Arrive) -> str | None:
 
 
 def _why_invalid_lora(state: State, lora: Lora | None) -> str | None:
+    """An adapter's id stands for one set of weights throughout a history."""
     if lora is None:
         return None
     if not state.config.max_loras:
@@ -113,6 +116,7 @@ def _why_invalid_lora(state: State, lora: Lora | None) -> str | None:
 
 
 def _why_invalid_media(state: State, prompt: Prompt) -> str | None:
+    """An item's identifier stands for one length throughout a history."""
     earlier = (item for each in state.arrivals.values() for item in each.prompt.media)
     lengths, end = {item.identifier: item.length for item in earlier}, 0
     for item in prompt.media:

@@ -178,4 +178,4 @@ def _blame(state: State, reads: list[WrongRead]) -> Violation:
     read = reads[0]
     of_kind = recurrent.blame(read) or groups.blame(state, reads)
     particular = transfers.blame(state, read) or (None if state.may_have_withdrawn else of_kind)
-    return resets.blame(read) or particular or model.blame(read)
+    return resets.blame(read) or sessions.blame(state, read) or particular or model.blame(read)

@@ -16,7 +16,7 @@ finds the reader's own prefix. Whom it serves first, and whom it preempts, is it
 
 A plain model has one KV group, of full attention. One with several kinds of layers has a group
 for each, and a table in each. The kind says which slots a position writes and reads. Layers with
-a recurrent state are in `recurrent`, and all else that a worker does to memory in `transfers`.
+a recurrent state are in `recurrent`, and all else that a worker does to memory in `actions`.
 """
 
 from collections.abc import Iterator, Sequence

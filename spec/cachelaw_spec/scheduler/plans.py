@@ -24,6 +24,7 @@ def check_form(state: State, plan: Plan) -> Evidence:
 
 
 def _why_senseless(state: State, plan: Plan, work: Work) -> str | None:
+    """The first thing in a request's work that the worker could not look up."""
     name = work.request
     if name not in state.live and not _may_overrun(state, work):
         return "the request has ended"

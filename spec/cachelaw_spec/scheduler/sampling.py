@@ -92,6 +92,7 @@ class Sampler:
         return replace(self, in_flight=self.in_flight[1:])
 
     def _run(self, work: Work) -> Run:
+        """Work that reaches the request's last token samples, and accepts the right drafts."""
         arrival, start, length = self.arrivals[work.request], work.start, work.length
         if length is None:
             start -= self._rejected_in_flight(work.request)

@@ -5,10 +5,13 @@ new request, whose hit is what the session has computed, so the laws of `model` 
 a result that reaches an ended request's namesake is a wrong token under the law of `answers`.
 """
 
+from cachelaw_spec.contract import Violation
 from cachelaw_spec.copying import replace
-from cachelaw_spec.kv import Prompt, followed_by
+from cachelaw_spec.kv import Prompt, followed_by, prefix_of
+from cachelaw_spec.scheduler import model
 from cachelaw_spec.scheduler.answers import full_answer
 from cachelaw_spec.scheduler.operations import Arrive, Report
+from cachelaw_spec.scheduler.reads import WrongRead
 from cachelaw_spec.scheduler.state import State
 
 
@@ -51,3 +54,14 @@ def note_answers(state: State, report: Report) -> State:
     """A session whose answer is complete now waits."""
     known = (state.arrivals[name] for name in report.finished if name in state.arrivals)
     return replace(state, sessions=state.sessions | {e.request for e in known if e.session})
+
+
+def blame(state: State, read: WrongRead) -> Violation | None:
+    """A hit on a session's last sampled token, whose place its next input has taken."""
+    for more in state.arrivals.values() if read.is_of_hit else ():
+        if more.takes_over and state.arrivals[more.takes_over].session:
+            length = len(kept(state, more.takes_over).tokens) + 1
+            found = read.found and read.found.prefix
+            if read.position + 1 == length and found == prefix_of(more.prompt, length):
+                return read.violates(model.HIT_IS_COMPUTED, "replaced by a session's input")
+    return None

@@ -42,6 +42,7 @@ class State:
     origins: FrozenMap[tuple[Tier, int], Origin] = field(default_factory=FrozenMap)
     """The blocks that a transfer was the last to write."""
     has_transferred: bool = False
+    """Some transfer has started."""
     failed_loads: frozenset[str] = frozenset()
     """The requests for which a load has failed."""
     sessions: frozenset[str] = frozenset()

@@ -65,7 +65,7 @@ def blame(state: State, read: WrongRead) -> Violation | None:
             return read.violates(TRANSFERS_ARE_UNDISTURBED, "its target was given away")
         case "failed":
             return read.violates(FAILED_LOAD_IS_CONTAINED, "its blocks are read")
-        case "loaded" if not read.mistaken_identity and not state.may_have_withdrawn:
+        case "loaded" if not state.may_have_withdrawn:
             return read.violates(LOAD_BRINGS_THE_PREFIX, "other KV")
     return None
 

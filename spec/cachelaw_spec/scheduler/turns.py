@@ -31,8 +31,9 @@ def check_plan(state: State, plan: Plan) -> Evidence:
     waited = min(_plans_since_sample(state, work.request) for work in running_on)
     served = {*plan.dropped, *(work.request for work in plan.work)}
     for name in sorted(state.live.keys() & state.tables.keys() - served):
-        if _could_decode(state, name) and _plans_since_sample(state, name) >= waited:
-            expected = f"a turn for {name}, which needs no block"
+        has_waited = _plans_since_sample(state, name) >= waited
+        if has_waited and _could_decode(state, name, len(plan.free)):
+            expected = f"a turn for {name}, which has room"
             observed = f"{spent} of {config.token_budget} tokens go to others"
             yield Violation(RUNNING_REQUESTS_GET_A_TURN, "passed over", expected, observed)
             return
@@ -46,12 +47,11 @@ def _plans_since_sample(state: State, request: str) -> int:
     return state.config.plans_in_flight
 
 
-def _could_decode(state: State, request: str) -> bool:
-    """Its answer has begun and has more to come, and its tables cover any step that it may take."""
+def _could_decode(state: State, request: str, free_blocks: int) -> bool:
+    """Its answer has begun and has more to come, and there are blocks for any step it may take."""
     config, arrival = state.config, state.arrivals[request]
     length, prompt = state.sampler.lengths[request], len(arrival.prompt.tokens)
     reach = length + config.max_drafts * (config.plans_in_flight + 1)
-    has_room = not config.state_groups and all(
-        group.blocks_for(reach) <= len(table) for group, table in state.tables_of(request)
-    )
+    missing = (group.blocks_for(reach) - len(table) for group, table in state.tables_of(request))
+    has_room = not config.state_groups and sum(max(0, count) for count in missing) <= free_blocks
     return has_room and prompt < length and reach < prompt + len(full_answer(config, arrival))

@@ -133,7 +133,7 @@ def _vllm_config(config: Config, transfer: dict[str, Any] | None) -> Any:
     whole.cache_config = _cache_config(config)
     whole.scheduler_config = _scheduler_config(config, stages, is_async)
     if config.max_drafts:
-        # n-gram drafts have no KV. EAGLE's do, so that the scheduler looks ahead as well.
+        # n-gram drafts have no KV. EAGLE's do, so that the scheduler has a lookahead too.
         drafter = _DRAFTERS["eagle" if is_async or "eagle" in config.options else "ngram"]
         whole.speculative_config = _changed(drafter, num_speculative_tokens=config.max_drafts)
     if config.max_loras:

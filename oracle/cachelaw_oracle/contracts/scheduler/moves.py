@@ -52,6 +52,7 @@ def _move(draw: DrawFn, plan: Plan, state: State, steps: Sequence[Step]) -> Oper
     overlaps = state.config.plans_in_flight > 1
     tipping = tipping_arrivals(state, number) if overlaps and len(live) < 3 else []
     kinds += ["tip the pool"] * 12 * bool(tipping)
+    kinds += ["squeeze"] * 2 * (overlaps and state.config.priorities and not live)
     if "reuse" in plan.features:
         kinds = kinds[::3] + _kinds_of_reuse(state)
     kinds += ["more input"] * 12 * bool(state.sessions)
@@ -59,6 +60,8 @@ def _move(draw: DrawFn, plan: Plan, state: State, steps: Sequence[Step]) -> Oper
     match pick(draw, kinds):
         case "tip the pool":
             return pick(draw, tipping), STEP, STEP
+        case "squeeze":
+            return _squeeze(draw, state, number)
         case "arrive":
             together = range(pick(draw, (1, 1, 2)))
             arrivals = [arrival(draw, plan, state, number + n, bool(live or n)) for n in together]
@@ -83,6 +86,8 @@ def _move(draw: DrawFn, plan: Plan, state: State, steps: Sequence[Step]) -> Oper
             return (*aborts, Abort(victim), _again(state, victim, number), STEP)
         case "fan out":
             return reuse.fan_out(draw, plan, state, number)
+        case "siblings":
+            return reuse.siblings(draw, plan, state, number)
         case "crowd out":
             return reuse.crowd_out(draw, plan, state, number)
         case "fetch":
@@ -96,10 +101,24 @@ def _move(draw: DrawFn, plan: Plan, state: State, steps: Sequence[Step]) -> Oper
     return (STEP,)
 
 
+def _squeeze(draw: DrawFn, state: State, number: int) -> Operations:
+    """A patient request fills the pool but for two urgent ones, which grow just as it ends."""
+    config, answer = state.config, (1, 2, 1)[: pick(draw, (2, 2, 3))]
+    length = max(1, config.max_length - 2 * config.block_size - 1)
+    patient = replace(reuse.filler(state, number, length), answer=answer, priority=12)
+    urgent = (
+        replace(reuse.filler(state, each, min(config.block_size, length)), answer=(1, 2, 1, 2))
+        for each in (number + 1, number + 2)
+    )
+    chunks = -(-length // (config.max_chunk or config.token_budget))
+    return (patient, *[STEP] * chunks, *urgent, STEP, STEP)
+
+
 def _kinds_of_reuse(state: State) -> list[str]:
     """New requests come while few are live, so that those get far enough to leave something."""
     room = (4, 2, 1, 0)[min(len(state.live), 3)]
     kinds = ["run on"] * 4 * bool(state.live) + ["fan out"] * room
+    kinds += ["siblings"] * 4 * (bool(state.config.state_groups) and not state.live)
     if state.config.host_blocks:
         kinds += ["crowd out"] * room + ["fetch"] * 2 * room * (len(state.arrivals) > 1)
     return kinds + ["fetch"] * 2 * room * ("peer" in state.traits.transfers)
@@ -107,12 +126,14 @@ def _kinds_of_reuse(state: State) -> list[str]:
 
 def probes(state: State, _steps: Sequence[Step]) -> Iterator[Operations]:
     """Let everything finish. Where a cache can be spoilt unseen, ask for its contents again."""
-    looks = list[Arrive | scheduler.Step]()
+    prompts = reuse.beside_states(state)[:3] if state.config.state_groups else []
     disturbed = state.pending or any(origin != "loaded" for origin in state.origins.values())
     if disturbed or state.config.state_groups or any(e.session for e in state.arrivals.values()):
-        recent = list(state.arrivals)[-6 if disturbed else -3 :]
-        for number, name in enumerate(reversed(recent), len(state.arrivals) + 1):
-            looks += (_fitted(state, _again(state, name, number)), *UNTIL_IDLE)
+        recent = list(state.arrivals.values())[-6 if disturbed else -2 :]
+        prompts += [transcript(state, each) for each in reversed(recent)]
+    looks = list[Arrive | scheduler.Step]()
+    for number, prompt in enumerate(prompts, len(state.arrivals) + 1):
+        looks += (Arrive(f"r{number}", prompt, (1,)), *UNTIL_IDLE)
     yield (*_drain(state), *looks)
 
 

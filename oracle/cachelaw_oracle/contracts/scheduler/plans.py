@@ -23,7 +23,7 @@ def plans(draw: DrawFn, traits: Traits) -> Plan:
     if (scale := max(each.scale for each in layers)) > 1:  # Chunks end anywhere in a larger block.
         longer = pick(draw, (0, size, chunk * (scale - 1), chunk * scale))
         chunk, budget = chunk + longer, budget + 2 * longer
-        blocks = max(blocks, chunk // size) + 2 * scale
+        blocks = max(blocks, chunk // size) + 3 * scale
     config = Config(
         block_size=size,
         num_blocks=max(blocks, blocks_to_run(groups, size, drafts, blocks * size)),
@@ -44,7 +44,7 @@ def plans(draw: DrawFn, traits: Traits) -> Plan:
         "aborts": traits.aborts != "never",
         "resets": traits.resets,
         "salt": traits.salt,
-        "sessions": traits.sessions and one_in(draw, 2),
+        "sessions": traits.sessions and not one_in(draw, 3),
         "namesakes": traits.reuses_ids and traits.aborts != "never",
         "failures": traits.loads_fail,
     }

@@ -54,10 +54,39 @@ def fan_out(draw: DrawFn, plan: Plan, state: State, number: int) -> Operations:
         first = short(draw, plan, state, number)
         opening = [first, *[STEP] * pick(draw, (0, 1, 1, 2, 3))]
     numbers = range(number + bool(opening), number + bool(opening) + pick(draw, (1, 2, 2, 3)))
-    siblings = [branch(draw, plan, state, n, first) for n in numbers]
+    others = [branch(draw, plan, state, n, first) for n in numbers]
     if one_in(draw, 3):  # Several answers to one prompt.
-        siblings = [replace(each, prompt=siblings[0].prompt) for each in siblings]
-    return (*opening, *siblings, STEP)
+        others = [replace(each, prompt=others[0].prompt) for each in others]
+    return (*opening, *others, STEP)
+
+
+def siblings(draw: DrawFn, plan: Plan, state: State, number: int) -> Operations:
+    """A short prompt runs to its end. Others then go on alike from its last key, in one step."""
+    config, longest = state.config, state.config.max_length - 1
+    size = max(group.block_size for group in config.groups)
+    keys = range(config.block_size, 2 * size + 1, config.block_size)
+    shared = min(longest, pick(draw, [*keys, *(each for each in keys if each % size)]))
+    length = min(longest, shared + 1)
+    first = replace(filler(state, number, length), answer=(1, 2)[: pick(draw, (1, 1, 2))])
+    tail = (7,) * pick(draw, (size + 1, 2 * size + 1, 2 * size + 1, 3 * size))
+    prompt = prefix_of(followed_by(prefix_of(first.prompt, shared), tail), longest)
+    numbers = range(number + 1, number + pick(draw, (2, 3, 3, 4)))
+    others = (replace(arrival(draw, plan, state, n, True), prompt=prompt) for n in numbers)
+    return (first, *steps_for(state, first), STEP, STEP, *others, STEP)
+
+
+def beside_states(state: State) -> list[Prompt]:
+    """Prompts that would hit at either end of a block whose state is from its middle."""
+    texts = [transcript(state, each) for each in reversed(state.arrivals.values())]
+    prompts = {}
+    for slot in state.memory.device.values():
+        group, tokens = state.config.groups[slot.group], len(slot.prefix.tokens)
+        if group.updates_in_place and (excess := tokens % group.block_size):
+            text = next((each for each in texts if prefix_of(each, tokens) == slot.prefix), None)
+            for end in (tokens - excess + group.block_size, tokens - excess):
+                if text and 0 < end < len(text.tokens):
+                    prompts[tidy(prefix_of(text, end + 1))] = end > tokens
+    return sorted(prompts, key=lambda prompt: not prompts[prompt])
 
 
 def filler(state: State, number: int, length: int = 0) -> Arrive:
@@ -104,14 +133,18 @@ def fetch(draw: DrawFn, plan: Plan, state: State, number: int) -> Operations:
 
 
 def more_input(draw: DrawFn, state: State, number: int) -> Operations:
-    """A waiting session goes on with another token than it sampled last, or is closed."""
+    """A waiting session goes on with another token than it sampled last, or is closed.
+
+    Another request may then ask for the text that the session had before.
+    """
     earlier = state.arrivals[pick(draw, sorted(state.sessions))]
     prompt = followed_by(sessions.kept(state, earlier.request), (7,) * pick(draw, (1, 2, 3, 5)))
     if len(prompt.tokens) >= state.config.max_length or one_in(draw, 4):
         return Abort(earlier.request), STEP
     answer, name = tokens(draw, pick(draw, (1, 2, 3))), f"r{number}"
     more = Arrive(name, prompt, answer, earlier.priority, session=True, takes_over=earlier.request)
-    return more, STEP
+    as_it_was = Arrive(f"r{number + 1}", transcript(state, earlier), (1,))
+    return (more, STEP) if one_in(draw, 2) else (more, STEP, Abort(name), as_it_was, STEP)
 
 
 def namesake(draw: DrawFn, plan: Plan, state: State, number: int) -> Operations:

@@ -1,12 +1,9 @@
 """The small worlds in which `cachelaw verify` explores the schedulers of the spec."""
 
-from collections.abc import Iterator
-
 from cachelaw_oracle.core.history import Step
 from cachelaw_oracle.explore.scope import Scope
 from cachelaw_spec import scheduler
 from cachelaw_spec.scheduler import Abort, Arrive, Config, Layers, Prompt, Reset, Work, turns
-from cachelaw_spec.scheduler.operations import Operation
 from cachelaw_spec.scheduler.state import State
 
 _ARRIVALS = (
@@ -22,20 +19,13 @@ _OPERATIONS = (
 _TIERED = (
     Arrive("stores", Prompt((1, 2)), (1,)),
     Arrive("loads", Prompt((1, 1)), (1,)),
-    Arrive("other", Prompt((2,)), (1,)),
+    Arrive("other", Prompt((2,)), (1, 1)),
     scheduler.Step(),
     scheduler.Step(slow=(0,)),
     scheduler.Step(fails=(0,)),
     Abort("loads"),
     Reset(),
 )
-
-
-def _tiered_operations(state: State) -> Iterator[Operation]:
-    """Requests arrive in one order, at any time."""
-    arrivals, others = _TIERED[:3], _TIERED[3:]
-    yield from arrivals[len(state.arrivals) :][:1]
-    yield from others
 
 
 def _runs_beside_an_orphan(_before: State, step: Step, after: State) -> bool:
@@ -77,7 +67,7 @@ SCOPES = (
         profile="host-snapshot",
         config=Config(1, 6, 2, 1, layers=(Layers(), Layers("state")), host_blocks=2),
         traits=scheduler.CONTRACT.profiles["host-snapshot"].traits,
-        operations=_tiered_operations,
+        operations=lambda state: _TIERED if state.arrivals else _TIERED[:1],
         sometimes={"a request runs while an aborted one's load is pending": _runs_beside_an_orphan},
         recoverable={"an idle engine": lambda state: state.idle},
         idle=(turns.RUNNING_REQUESTS_GET_A_TURN,),

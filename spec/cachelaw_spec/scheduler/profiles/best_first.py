@@ -42,6 +42,7 @@ def start(config: Config) -> Engine:
 
 
 def step(engine: Engine, operation: Operation) -> tuple[Engine, Outcome]:
+    """Perform one operation, and answer as an adapter would."""
     match operation:
         case Arrive():
             arrival = replace(operation, answer=full_answer(engine.config, operation))
@@ -65,6 +66,7 @@ def step(engine: Engine, operation: Operation) -> tuple[Engine, Outcome]:
 
 
 def _plan(engine: Engine) -> tuple[Engine, Plan]:
+    """Serve the best request first, and stop at the first that gets no room."""
     config, work = engine.config, list[Work]()
     for index, arrival in enumerate(engine.queue[: config.max_requests]):
         if not (left := config.token_budget - sum(each.count for each in work)):
@@ -111,6 +113,7 @@ def _look_up(engine: Engine, prompt: Prompt) -> tuple[int, tuple[int, ...]]:
 
 
 def _report(engine: Engine) -> tuple[Engine, Report]:
+    """Each request that has computed all its tokens gets one more."""
     computed = {name: count for name, (count, _) in engine.running.items()}
     sampling = [e for e in engine.queue if computed.get(e.request) == len(e.prompt.tokens)]
     report = Report(

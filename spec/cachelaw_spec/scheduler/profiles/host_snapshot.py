@@ -99,6 +99,7 @@ def _plan(engine: Engine) -> tuple[Engine, tuple[Work, ...], tuple[Action, ...]]
 def _start_load(
     engine: Engine, snapshot: Prompt
 ) -> tuple[Engine, tuple[Work, ...], tuple[Action, ...]]:
+    """The first request takes blocks for the snapshot, and computes nothing until it is there."""
     tables = _grown(engine, len(snapshot.tokens))
     assert tables is not None  # Nothing is held or pinned.
     blocks = _blocks(tables)
@@ -155,6 +156,7 @@ def _blocks(tables: tuple[Table, ...]) -> tuple[int, ...]:
 
 
 def _report(engine: Engine, work: tuple[Work, ...]) -> tuple[Engine, Report]:
+    """The first request gets a token, if it has computed all that it has."""
     if not work or engine.computed < len(engine.queue[0].prompt.tokens):
         return engine, Report()
     first, *others = engine.queue

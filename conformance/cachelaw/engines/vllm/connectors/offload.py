@@ -106,6 +106,7 @@ class Offload(WithRealWorkerHalf):
         super().start_loads(output)
 
     def held_on_host(self) -> int:
+        """Older releases do not count their pinned chunks, so there only the device is checked."""
         manager = self.engine.connector.connector_scheduler.manager
         if not hasattr(manager, "_num_evictable_cache_chunks"):
             return 0

@@ -134,5 +134,5 @@ class _Own(WithRealWorkerHalf):
                 if request and key == value and position % size == offset:
                     table = (*[None] * (position // size), block)
                     self.device.receive(None, request, range(position, position + 1), [table])
-        self.device.wait([None])
+                    self.device.wait([None])
         self.device.poll()
