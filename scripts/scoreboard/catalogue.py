@@ -12,6 +12,7 @@ CURRENT = {
     "sglang": "1.0.1",
     "transformers": "5.27.1",
     "lmcache": "0.5.7.post1",
+    "lmdeploy": "0.18.0",
     "mlx_lm": "0.32.2",
 }
 

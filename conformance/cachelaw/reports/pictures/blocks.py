@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from cachelaw.reports.pictures import Cell, Frame
+from cachelaw_spec.kv import Group
 
 
 class Holding(NamedTuple):
@@ -11,6 +12,8 @@ class Holding(NamedTuple):
     table: Sequence[int | None]
     tokens: Sequence[int]
     hit_tokens: int
+    group: Group | None = None
+    """Needed if it has another block size than the pool, or keeps a state."""
 
 
 class Pool:
@@ -25,14 +28,17 @@ class Pool:
     def frame(self, holdings: Iterable[Holding]) -> Frame:
         """A block shows the tokens of the request that it was given to fill, and who holds it."""
         holders: dict[int, list[str]] = {}
-        for name, table, tokens, hit_tokens in holdings:
+        for name, table, tokens, hit_tokens, group in holdings:
+            size = group.block_size if group else self._size
             for index, block in enumerate(table):
                 if block is None:
                     continue
-                start, old = index * self._size, self._contents.get(block, Cell(""))
+                start, old = index * size, self._contents.get(block, Cell(""))
                 fills = (name, block) not in self._held or old.origin == name
-                if start + self._size > hit_tokens and fills:
-                    own = tokens[start : start + self._size]
+                if group and group.updates_in_place:
+                    self._contents[block] = Cell("state", origin=old.origin or name)
+                elif start + size > hit_tokens and fills:
+                    own = tokens[start : start + size]
                     shown = [*own[:3], "…", own[-1]] if len(own) > 5 else own
                     self._contents[block] = Cell(f"[{' '.join(map(str, shown))}]", origin=name)
                 holders.setdefault(block, []).append(name)

@@ -20,14 +20,15 @@ def frames(history: History) -> Iterator[Frame]:
         match operation:
             case Admit(name, prompt):
                 tokens[name], hits[name] = prompt.tokens, outcome.hit_tokens
-            case Resume(name):
-                hits[name] = outcome.hit_tokens
+            case Resume(name, tokens=turn):
+                tokens[name], hits[name] = tokens.get(name, ()) + turn, outcome.hit_tokens
             case Extend(name, decoded):
                 tokens[name] += decoded
             case Reset() if not outcome.refused:
                 pool.forget()
+        reported = (outcome.tables, *outcome.other_tables)
         yield pool.frame(
-            Holding(name, table, tokens.get(name, ()), hits.get(name, 0))
-            for group in (outcome.tables, *outcome.other_tables)
-            for name, table in sorted(group.items())
+            Holding(name, table, tokens.get(name, ()), hits.get(name, 0), group)
+            for group, tables in zip(history.config.kv_groups, reported, strict=False)
+            for name, table in sorted(tables.items())
         )

@@ -177,6 +177,7 @@ def moves(draw: DrawFn, plan: Plan, state: State, steps: Sequence[Step]) -> Oper
     kinds += [branch] * 4 * bool(plan.config.layers and steps)
     kinds += [next_turn] * 3 * ("sessions" in plan.features)
     kinds += [run_dry] * 2 * ({"decode", "preempt"} <= plan.features)
+    kinds += [run_dry] * 4 * ("decode" in plan.features and state.traits.lookahead_tokens > 0)
     if state.requests:
         kinds += [_work] * 8 + [_leave] * (2 + len(state.requests)) + [_reuse_name, _crowd]
     scene = Scene(draw, plan, state, steps)

@@ -27,7 +27,8 @@ def run_dry(scene: Scene) -> Operations:
     draw, config = scene.draw, scene.plan.config
     name, stranger, twin = map(scene.new_name, range(3))
     size, spare = config.block_size, scene.state.traits.lookahead_tokens + config.lookahead
-    prompt = Prompt(prompts.tokens(draw, pick(draw, (1, size, size + 1, max(1, size - 1)))))
+    spilling = (max(1, size - 1),) * (1 + spare)  # Spare slots then take a block ahead of need.
+    prompt = Prompt(prompts.tokens(draw, pick(draw, (1, size, size + 1, *spilling))))
     own, in_step = config.blocks_for(len(prompt.tokens) + spare), one_in(draw, 2)
     taken = 2 * own - len(prompt.tokens) // size + pick(draw, (1, 1, 0)) if in_step else own
     rest = (config.num_blocks // max(1, len(config.pooled_groups)) - taken) * size - spare
