@@ -160,13 +160,14 @@ class Snapshot:
 
     def read(self, record: Record, data_part: int, target: memoryview) -> bytes:
         """Fill `target` with the data of the payload or the metadata, and return its tree."""
-        parts, at, tree = record.parts, 0, b""
-        for piece in self.pieces(
-            record, sum(parts[:data_part]), len(target) + parts[data_part + 1]
-        ):
+        start, length = sum(record.parts[:data_part]), len(target) + record.parts[data_part + 1]
+        at, rest = 0, []
+        for piece in self.pieces(record, start, length):
             count = min(len(piece), len(target) - at)
             copy(target[at : at + count], piece[:count])
-            at, tree = at + count, tree + piece[count:]
+            rest.append(piece[count:])
+            at += count
+        tree = b"".join(rest)
         if record.checksums:
             require_checksum(record.checksums[data_part // 2], target, tree)
         return tree
