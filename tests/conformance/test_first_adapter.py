@@ -17,10 +17,10 @@ from cachelaw_oracle import Subject, check_history
 from cachelaw_oracle.core.checker import begin, perform
 from cachelaw_spec import contracts, policy, prefix
 from cachelaw_spec.kv import Prompt
-from support import cachelaw, subject_of
+from support import cachelaw, quick_if, subject_of
 
 
-@pytest.mark.parametrize("contract", contracts())
+@pytest.mark.parametrize("contract", [quick_if(x in ("engine", "prefix"), x) for x in contracts()])
 def test_init_writes_an_adapter_that_passes(contract, tmp_path):
     assert inline.cachelaw("init", contract, "new", cwd=tmp_path).returncode == 0
     done = inline.check(f"new/{contract}_adapter.py:adapter", cwd=tmp_path, histories=5)
