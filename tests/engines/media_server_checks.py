@@ -98,7 +98,8 @@ def during_resets(count, client, seed):
 
 class Served(unittest.TestCase):
     def tearDown(self):
-        eventually(lambda: statistics().leases == 0)
+        # A local variable of vLLM's core keeps the last request until the next one arrives.
+        eventually(lambda: statistics().leases == 0 or ask(Prompt((4,))))
         with SharedCache.visit(directory) as cache:
             assert cache.verify() == []
 

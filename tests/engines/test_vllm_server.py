@@ -69,3 +69,15 @@ def test_a_release_whose_hook_has_moved_is_refused_by_name(tmp_path, source, nam
     assert "CACHELAW_MEDIA_CACHE is set, but cachelaw cannot serve vLLM 9.9.9" in last
     assert named in last
     assert not (tmp_path / "cache").exists()
+
+
+@pytest.mark.engine
+@pytest.mark.long
+def test_stock_vllm_does_not_start_with_its_ring_and_data_parallel(tmp_path):
+    flags = f"--api-server-count 1 --data-parallel-size 2 {WORKERS_READ}".split()
+    code = (
+        "import pathlib; from cachelaw.engines.vllm.whole.server import serving\n"
+        f"with serving(pathlib.Path({str(tmp_path)!r}), {flags}, {{}}): pass"
+    )
+    done = python(program("vllm", "0.36.0", "python"), "-c", code)
+    assert "FileNotFoundError: [Errno 2] No such file or directory: '/vllm_mm_" in done.stderr
