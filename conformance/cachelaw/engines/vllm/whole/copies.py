@@ -94,7 +94,8 @@ class _Stream:
         if self is _COMPUTE:  # Its work is done as it is issued.
             _wait(event.copies)
         else:
-            self.copies += event.copies
+            both = dict.fromkeys(self.copies + event.copies)
+            self.copies = tuple(each for each in both if not each.has_landed)
 
     wait_stream = wait_event
 

@@ -4,6 +4,8 @@ import mmap
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from vllm.config import KVTransferConfig
+
 from cachelaw.engines.vllm.whole import files, plugins
 from cachelaw.engines.vllm.whole.start import MODEL, ON_CPU
 from cachelaw_spec.engine import Config
@@ -53,7 +55,7 @@ def engine_arguments(variant: Variant, config: Config) -> dict[str, Any]:
         "async_scheduling": overlaps,
     }
     if variant.partial_hits:
-        arguments["prefix_match_unit"] = config.block_size // 2
+        arguments["prefix_match_unit"] = max(1, config.block_size // 2)
     if config.max_drafts:
         drafts = {"method": plugins.DRAFTER, "num_speculative_tokens": config.max_drafts}
         arguments["speculative_config"] = drafts
@@ -77,12 +79,11 @@ def _blocks(variant: Variant, config: Config, overlaps: bool) -> int:
             tokens = min(layer.span - 1 + in_flight, config.max_length)
             needed += -(-tokens // config.block_size) + 1
         elif layer.kind == "state":
-            needed += 2 + config.max_drafts
+            needed += 2
     return needed
 
 
 def _transfers(variant: Variant, config: Config) -> Any:
-    from vllm.config import KVTransferConfig
 
     blocks = max(2, config.host_blocks)
     block_bytes = len(variant.layers) * config.block_size * _SLOT_BYTES

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from cachelaw.adapters.devices import asked_device
+from cachelaw.engines.vllm import PACKAGE
 from cachelaw.engines.vllm.whole import files, plugins
 from cachelaw.errors import EngineError
 
@@ -15,6 +16,10 @@ _scratch = tempfile.TemporaryDirectory(prefix="cachelaw-vllm-")
 SCRATCH = Path(_scratch.name)
 MODEL = SCRATCH / "model"
 ON_CPU = asked_device() == "cpu"
+
+
+def _has_kernels() -> bool:
+    return any(Path(PACKAGE.origin).parent.glob("_C*.so"))
 
 
 def _load_plugins() -> None:
@@ -30,7 +35,7 @@ def _load_plugins() -> None:
     sys.path.append(str(SCRATCH))
     platforms: Any = importlib.import_module("vllm.platforms")
     platforms._current_platform = None  # The other contracts' choice. Now vLLM asks its plug-ins.
-    if not (ON_CPU or platforms.current_platform.is_cuda_alike()):
+    if not (ON_CPU or (_has_kernels() and platforms.current_platform.is_cuda_alike())):
         raise EngineError("--device cuda needs a GPU, and a full install of vLLM")
     importlib.import_module("vllm.plugins").load_general_plugins()
 

@@ -1,0 +1,147 @@
+"""Two requests that vLLM accepts and never answers, on its own scheduler and without cachelaw.
+
+Needs vLLM 0.36. Each case has a twin that differs in one number, and is answered.
+"""
+
+# ruff: noqa: E402
+
+import json
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+os.environ.setdefault("VLLM_LOGGING_LEVEL", "ERROR")
+# Left alone, vLLM would find a GPU's driver and load its kernels. No GPU is needed or touched.
+os.environ["CUDA_VISIBLE_DEVICES"] = os.environ["HIP_VISIBLE_DEVICES"] = ""
+sys.modules["vllm.third_party.pynvml"] = None
+import vllm.platforms
+
+del sys.modules["vllm.third_party.pynvml"]
+vllm.platforms.current_platform = vllm.platforms.interface.UnspecifiedPlatform()
+
+import torch
+import vllm
+from vllm import config as configs
+from vllm.distributed.kv_transfer.kv_connector.v1.offloading.common import OffloadingWorkerMetadata
+from vllm.utils.hashing import sha256
+from vllm.v1 import kv_cache_interface as interface
+from vllm.v1.core import kv_cache_planning, kv_cache_utils
+from vllm.v1.core.sched.async_scheduler import AsyncScheduler
+from vllm.v1.core.single_type_kv_cache_manager import FullAttentionManager, MambaManager
+from vllm.v1.outputs import KVConnectorOutput, ModelRunnerOutput
+from vllm.v1.request import Request
+from vllm.v1.structured_output import StructuredOutputManager
+
+FOLDER = tempfile.TemporaryDirectory()
+SHAPE = {"hidden_size": 64, "num_attention_heads": 1, "num_hidden_layers": 1, "vocab_size": 16}
+Path(FOLDER.name, "config.json").write_text(
+    json.dumps({"model_type": "llama", "architectures": ["TinyForCausalLM"], **SHAPE})
+)
+kv_cache_utils.init_none_hash(sha256)
+
+
+class Tiny(torch.nn.Module):
+    def __init__(self, vllm_config, prefix=""): ...
+    def forward(self, input_ids, positions): ...
+    def compute_logits(self, hidden_states): ...
+    def embed_input_ids(self, input_ids): ...
+
+
+vllm.ModelRegistry.register_model("TinyForCausalLM", Tiny)
+
+
+def new_scheduler(length, blocks, block_size, *, unit=None, transfer=None):
+    """vLLM's own planning lays out the pool, and refuses one that it finds too small."""
+    model = configs.ModelConfig(
+        model=FOLDER.name, skip_tokenizer_init=True, dtype="float32", max_model_len=length
+    )
+    config = configs.VllmConfig(
+        model_config=model,
+        device_config=configs.DeviceConfig("cpu"),
+        cache_config=configs.CacheConfig(
+            block_size=block_size, prefix_match_unit=unit, num_gpu_blocks_override=blocks
+        ),
+        scheduler_config=configs.SchedulerConfig(
+            max_model_len=length,
+            is_encoder_decoder=False,
+            max_num_seqs=1,
+            async_scheduling=True,
+        ),
+        kv_transfer_config=transfer,
+    )
+    config.scheduler_config.disable_hybrid_kv_cache_manager = False  # No platform was detected.
+    config.cache_config.kv_cache_layout = "LBHNC"
+    page = interface.AttentionSpec(
+        block_size=block_size, num_kv_heads=1, head_size=1, dtype=torch.float32
+    )
+    layers = {"attention": FullAttentionManager.layer_config(page)}
+    if unit:
+        state = interface.MambaSpec(block_size, ((2 * block_size,),), (torch.float32,))
+        layers["mamba"] = MambaManager.layer_config(state, enable_prefix_caching=True)
+    groups = kv_cache_planning.get_global_kv_cache_groups(config, [layers])
+    caches, _ = kv_cache_planning.plan_kv_cache(config, [layers], [2**20], groups)
+    config.cache_config.num_gpu_blocks = caches.num_blocks
+    size, hash_size = kv_cache_utils.resolve_kv_cache_block_sizes(caches, config)
+    caches.hash_block_size = hash_size
+    caches.cache_hit_alignment_tokens = kv_cache_utils.resolve_cache_hit_alignment_tokens(
+        caches, config, size, hash_size
+    )
+    manager = StructuredOutputManager(config)
+    return AsyncScheduler(config, caches, manager, block_size=size, hash_block_size=hash_size)
+
+
+def work(scheduler, plan):
+    """The worker samples 1, and finishes every copy at once."""
+    names = list(plan.num_scheduled_tokens)
+    requests = [scheduler.requests[name] for name in names]
+    tokens = [[1] * (each.num_computed_tokens >= each.num_tokens) for each in requests]
+    output = ModelRunnerOutput(req_ids=names, sampled_token_ids=tokens)
+    if jobs := plan.kv_connector_metadata:
+        done = dict.fromkeys([*jobs.load_jobs, *jobs.store_jobs], 1)
+        output.kv_connector_output = KVConnectorOutput(
+            finished_recving={each.req_id for each in jobs.load_jobs.values()},
+            kv_connector_worker_meta=OffloadingWorkerMetadata(completed_jobs=done),
+        )
+    return output
+
+
+def answers(scheduler, prompts, hash_size):
+    """Whether each prompt, sent alone, has its one token within 100 steps."""
+    hasher = kv_cache_utils.get_request_block_hasher(hash_size, sha256)
+    in_flight = []
+    for number, prompt in enumerate(prompts):
+        sampling = vllm.SamplingParams(max_tokens=1)
+        scheduler.add_request(Request(str(number), prompt, sampling, None, block_hasher=hasher))
+        for _ in range(100):
+            plan = scheduler.schedule()
+            in_flight.append((plan, work(scheduler, plan)))
+            if len(in_flight) == 2:
+                scheduler.update_from_output(*in_flight.pop(0))
+    return not scheduler.has_unfinished_requests()
+
+
+def partial_checkpoint(blocks):
+    """vLLM finds 8 blocks enough for 160 tokens: 5, 2 for the state, and its null block. But a
+    checkpoint in the middle of a block takes one more, if scheduling is async."""
+    return answers(new_scheduler(160, blocks, 32, unit=16), [[3] * 150], 16)
+
+
+def offloaded_prompt(tokens):
+    """After a load of the whole prompt, the scheduler takes one token back to compute it. If that
+    leaves none, it takes the request for new, and asks the connector again."""
+    transfer = configs.KVTransferConfig(
+        kv_connector="OffloadingConnector",
+        kv_role="kv_both",
+        kv_connector_extra_config={"cpu_bytes_to_use": 2**16},
+    )
+    return answers(new_scheduler(8, 9, 1, transfer=transfer), [[3] * tokens] * 2, 1)
+
+
+for title, case, number in [
+    ("a prompt of 150 tokens, with partial hits and 9 blocks of 32", partial_checkpoint, 9),
+    ("the same with 8 blocks", partial_checkpoint, 8),
+    ("an offloaded prompt of 2 tokens, with blocks of 1", offloaded_prompt, 2),
+    ("the same of 1 token", offloaded_prompt, 1),
+]:
+    print("ok   " if case(number) else "FAULT", title, flush=True)
