@@ -8,7 +8,7 @@ import pytest
 
 from support import ROOT
 
-RELEASE = re.compile(r"\d+\.\d+\.\d+\S*")
+RELEASE = re.compile(r"\d+\.\d+\.\d+[\w.]*")
 
 
 @pytest.hookimpl(tryfirst=True)

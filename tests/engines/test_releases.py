@@ -13,6 +13,7 @@ RELEASES = {
     "transformers": "5.25.1 5.27.1",
     "lmcache": "0.5.4 0.5.5 0.5.7.post1",
     "mlx_lm": "0.31.3 0.32.2",
+    "lmdeploy": "0.18.0",
 }
 ONLY = {"0.4.0": "policy", "0.6.6": "policy", "0.5.4": "keys", "0.5.5": "keys"}
 A_FEW_HISTORIES = """

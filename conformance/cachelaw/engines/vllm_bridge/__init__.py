@@ -1,3 +1,1 @@
 """Our shared cache behind vLLM's sender and receiver interfaces. It needs vLLM 0.35.0 or later."""
-
-import cachelaw.engines.vllm  # noqa: F401 - it chooses vLLM's platform

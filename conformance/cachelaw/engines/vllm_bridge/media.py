@@ -7,6 +7,9 @@ import os
 from importlib.metadata import version
 from typing import Any
 
+import cachelaw.engines.vllm  # noqa: F401 - it chooses vLLM's platform, so it comes first
+
+# isort: split
 from vllm.multimodal.cache import MultiModalCacheMissError
 from vllm.multimodal.inputs import MultiModalFeatureSpec
 from vllm.v1.serial_utils import MsgpackDecoder, MsgpackEncoder
