@@ -44,6 +44,8 @@ class Generator:
     histories_per_config: Callable[[Any], int] = lambda _traits: 1
     """traits -> how many histories in a row share a configuration. Above 1, a configuration is
     costly to set up, and so the shrinker leaves it as it is."""
+    opens: Callable[[Any, Any], bool] = lambda _traits, _config: True
+    """traits, configuration -> whether the shrinker may ask such an engine for it"""
     shrink_replays: int = 3000
     """The most replays that are spent on one history of a finding."""
     witnesses: int = 3

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import MISSING, fields, is_dataclass, replace
 from typing import Any
 
-from cachelaw_oracle.core.checker import Checker, begin, perform
+from cachelaw_oracle.core.checker import begin, perform
 from cachelaw_oracle.core.history import Finding
 from cachelaw_oracle.core.subject import Subject
 from cachelaw_oracle.search.generator import Operations, generator_for
@@ -27,8 +27,6 @@ def shrink(subject: Subject, finding: Finding, known_to_hang: Collection[str] = 
             if candidate not in tried and len(tried) < generator.shrink_replays:
                 tried.add(candidate)
                 config, operations = candidate
-                if not _is_supported(subject, config, operations):
-                    continue
                 checker = perform(subject, begin(subject, config), operations, known_to_hang)
                 better = checker.findings.get(best.identity)
                 if better and better.history != best.history:
@@ -67,24 +65,19 @@ def simpler_fault(subject: Subject, finding: Finding) -> Finding | None:
 def _affordable(
     subject: Subject, finding: Finding, candidates: Iterable[Candidate]
 ) -> Iterator[Candidate]:
-    is_cheap = generator_for(subject.contract).histories_per_config(subject.traits) == 1
+    generator = generator_for(subject.contract)
+    is_cheap = generator.histories_per_config(subject.traits) == 1
     for config, operations in candidates:
-        if config == finding.history.config or (
-            is_cheap and _can_start(subject, config, operations)
-        ):
+        is_same = config == finding.history.config
+        if is_same or (is_cheap and _can_start(subject, config, operations)):
             yield config, operations
 
 
 def _can_start(subject: Subject, config: Any, operations: Iterable[Any]) -> bool:
     """Nothing is valid under settings that the traits rule out, and an engine may fail to open."""
     state = subject.contract.start(config, subject.traits)
-    return any(subject.contract.why_invalid(state, operation) is None for operation in operations)
-
-
-def _is_supported(subject: Subject, config: Any, operations: Operations) -> bool:
-    """An engine need not even open a configuration in which none of these may come first."""
-    fresh = Checker(subject.contract, subject.traits, None, config)
-    return any(fresh.why_invalid(operation) is None for operation in operations)
+    is_valid = any(subject.contract.why_invalid(state, each) is None for each in operations)
+    return is_valid and generator_for(subject.contract).opens(subject.traits, config)
 
 
 def _without_steps(config: Any, operations: Operations) -> Iterator[Candidate]:

@@ -15,6 +15,7 @@ GENERATOR = Generator(
     probes=probes,
     simplify=simplify,
     histories_per_config=lambda traits: 25 if traits.prebuilt else 1,
+    opens=lambda traits, config: config.block_size in traits.block_sizes,
     shrink_replays=400,
     witnesses=1,
 )
