@@ -1,4 +1,4 @@
-"""Two ways to stop the batch loop of transformers 5.25.1 to 5.27.1, without cachelaw.
+"""Three ways to stop the batch loop of transformers 5.25.1 to 5.27.1, without cachelaw.
 
 The model is tiny and has random weights. Pages have their default size, 256 tokens.
 """
@@ -74,6 +74,26 @@ def ask_twice(length, **more):
     return None
 
 
+def crowd(num_blocks, cancels):
+    """Two requests outgrow a page, so with three pages the second is preempted. Then the first
+    ends, or is cancelled. Only the public interface is used."""
+    generation = GenerationConfig(do_sample=False, eos_token_id=-1)
+    limits = ContinuousBatchingConfig(num_blocks=num_blocks, max_batch_tokens=2 * PAGE)
+    with LlamaForCausalLM(MODEL).continuous_batching_context_manager(
+        generation, continuous_batching_config=limits
+    ) as manager:
+        with manager.pause():
+            manager.add_request([1] * PAGE, "first", max_new_tokens=PAGE, streaming=True)
+            manager.add_request([2] * PAGE, "second", max_new_tokens=PAGE)
+        while result := manager.get_result(timeout=20):
+            if result.request_id == "second":
+                return result.error
+            if cancels and len(result.generated_tokens) == 5:
+                manager.cancel_request("first")
+        manager.stop(hard_stop=True)
+    return "the second request got nothing for 20 s"
+
+
 def show(case, error):
     print(f"{'FAULT' if error else 'ok   '} {case}{f': {error}' if error else ''}")
 
@@ -84,3 +104,6 @@ show("cancelled in a step that fills a page", cancel_in_flight(PAGE))
 show("two sequences, the hit leaves two tokens", ask_twice(PAGE + 2))
 show("two sequences, sharing is off", ask_twice(PAGE + 1, allow_block_sharing=False))
 show("two sequences, the hit leaves one token", ask_twice(PAGE + 1))
+show("the first of two ends, after a preemption", crowd(3, cancels=False))
+show("the first of two is cancelled, with no preemption", crowd(8, cancels=True))
+show("the first of two is cancelled, after a preemption", crowd(3, cancels=True))
