@@ -191,7 +191,16 @@ class FreesInsideTheWindow(Faulty):
 
     @staticmethod
     def make_scheduler(*arguments, windows, **options):
-        return Scheduler(*arguments, windows=[None, windows[1] - 1], **options)
+        return Scheduler(*arguments, windows=[None, windows[1].span - 1], **options)
+
+
+@breaks("answer-is-exact", "KV lost or misplaced", host_tier=True)
+class DoesNotWaitForAStore(Faulty):
+    """The worker reuses a block while its copy to the host is still to be made."""
+
+    class make_worker(Worker):
+        def finish(self, numbers):
+            return super().finish(numbers) if numbers is self.jobs else {}
 
 
 @breaks("answer-is-exact", "not the model's token", drafts=True)
@@ -227,8 +236,8 @@ class SendsAllAnswersAsTheFirst(Faulty):
     def send(self, send):
         return super().send(replace(send, max_tokens=1) if send.answers > 1 else send)
 
-    def deliver(self, sampled):
-        for output in super().deliver(sampled):
+    def deliver(self, *results):
+        for output in super().deliver(*results):
             yield replace(output, answer=0)
 
 

@@ -10,7 +10,7 @@ from cachelaw.adapters.adapter import Adapter
 from cachelaw.adapters.devices import asked_device
 from cachelaw.engines.reference_torch.worker import Sampled, Worker
 from cachelaw_impl.budget import Budget, SchedulerLimits
-from cachelaw_impl.prefix import MediaItem
+from cachelaw_impl.prefix import Layers, MediaItem
 from cachelaw_impl.scheduler import Scheduler
 from cachelaw_spec import engine
 from cachelaw_spec.engine import Layer, Outcome, Output
@@ -59,18 +59,19 @@ class ReferenceEngine:
             chunked_mm_input=not config.whole_items,
         )
         items = {"image": config.max_item_tokens} if config.max_item_tokens else {}
-        self.num_blocks = config.num_blocks * len(self.worker.groups)
         self.scheduler = self.make_scheduler(
             Budget(limits, {"image": config.max_length}, items),
-            self.num_blocks,
+            self.worker.num_blocks,
             config.block_size,
             max_chunk=config.max_chunk or None,
             whole_prompt_must_fit=config.whole_prompt_must_fit,
-            windows=[layer.span or None for layer in self.worker.groups],
+            windows=[Layers(layer.kind, layer.span) for layer in self.worker.groups],
+            host_blocks=config.host_blocks,
         )
         self.clients: dict[Hashable, Client] = {}
         self.paths: dict[str, str] = {}  # Of the loaded adapters, by name.
-        self.in_flight: deque[Sampled] = deque()
+        self.in_flight: deque[tuple[Sampled, dict[int, bool]]] = deque()
+        self.holds_copies = False
         self.computed: dict[Hashable, int] = {}
 
     def send(self, send: engine.Send) -> Outcome:
@@ -117,14 +118,18 @@ class ReferenceEngine:
 
     def step(self, step: engine.Step) -> Outcome:
         """With `overlaps`, the results of a plan are taken only after the next has been made."""
+        self.holds_copies = step.holds_copies
         if planned := self.scheduler.has_work:
             self.run_a_plan()
         if not self.in_flight:
-            blocks = self.num_blocks - self.scheduler.prefix_cache.num_free_blocks
+            blocks = self.worker.num_blocks - self.scheduler.prefix_cache.num_free_blocks
             held = {"blocks": blocks, "embeddings": self.scheduler.encoder_cache.held_embeds}
+            held |= (
+                {"host blocks": self.scheduler.held_host_blocks} if self.config.host_blocks else {}
+            )
             return Outcome(idle=True, held=held)
         waits = planned and self.config.overlaps and len(self.in_flight) == 1
-        outputs = () if waits else tuple(self.deliver(self.in_flight.popleft()))
+        outputs = () if waits else tuple(self.deliver(*self.in_flight.popleft()))
         running = [(key, each) for key, each in self.clients.items() if key in self.computed]
         progress = {client.send.request: self.computed[key] for key, client in running}
         return Outcome(outputs=outputs, reads=self.worker.model.take_reads(), progress=progress)
@@ -137,11 +142,16 @@ class ReferenceEngine:
             self.computed[work.request] = work.start + len(work.tokens)
             if self.clients[work.request].hit is None:
                 self.clients[work.request].hit = work.start
-        self.in_flight.append(self.worker.perform(plan))
+        ended = self.worker.finish(plan.wait)
+        self.worker.start(plan.loads)
+        sampled = self.worker.perform(plan)
+        self.worker.start(plan.stores)
+        ended |= self.worker.finish(() if self.holds_copies else self.worker.jobs)
+        self.in_flight.append((sampled, ended))
 
-    def deliver(self, sampled: Sampled) -> Iterator[Output]:
+    def deliver(self, sampled: Sampled, ended: dict[int, bool]) -> Iterator[Output]:
         drafts = {key: self.propose(key, sampled[key]) for key in sampled.keys() & self.clients}
-        for key, (tokens, finished) in self.scheduler.update(sampled, drafts).items():
+        for key, (tokens, finished) in self.scheduler.update(sampled, drafts, ended).items():
             client = self.clients[key]
             if client.send.stop in tokens:
                 if not finished:
@@ -167,7 +177,10 @@ def _adapter(subject: str, traits: engine.Traits) -> Adapter:
     return Adapter("engine", build, traits=traits, subject=subject, version=version("cachelaw"))
 
 
+_HYBRID = (Layer(), Layer("state"), Layer("chunked-local", 4), Layer())
 ADAPTERS = [
     _adapter("full", TRAITS),
     _adapter("window", replace(TRAITS, layers=(Layer(), Layer("sliding", 3)) * 2)),
+    _adapter("host", replace(TRAITS, host_tier=True)),
+    _adapter("state", replace(TRAITS, layers=_HYBRID, host_tier=True, drafts=False)),
 ]

@@ -1,14 +1,14 @@
 """The worker of our small engine: it performs the scheduler's plans on a `KVPool`."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from itertools import accumulate, takewhile
 
 import torch
 
-from cachelaw.adapters.exact_model import ExactModel, Layer, Row
+from cachelaw.adapters.exact_model import ExactModel, Layer, Row, StateRow
 from cachelaw_impl.kv import Batch, BatchTables, KVPool
 from cachelaw_impl.prefix import MediaItem
-from cachelaw_impl.scheduler import Plan, Work
+from cachelaw_impl.scheduler import Job, Plan, Work
 from cachelaw_spec import engine
 from cachelaw_spec.kv import Lora, Media, exact
 
@@ -20,6 +20,10 @@ class Worker:
 
     def __init__(self, config: engine.Config, layers: Sequence[Layer], device: str) -> None:
         self.model, self.groups = ExactModel(layers), list(dict.fromkeys(layers))
+        self.block_size, self.num_blocks = (
+            config.block_size,
+            max(2, config.num_blocks) * len(self.groups),
+        )
         self.pool = self.make_pool(config, device)
         self.tables = [
             BatchTables(config.max_requests, config.num_blocks, config.block_size, device)
@@ -27,11 +31,12 @@ class Worker:
         ]
         self.media: dict[Hashable, Sequence[MediaItem]] = {}
         self.encoded: dict[tuple[str, int], list[int]] = {}
+        self.jobs: dict[int, Job] = {}
 
     def make_pool(self, config: engine.Config, device: str) -> KVPool:
         return KVPool(
             num_layers=max(map(self.model.layers.count, self.groups)),
-            num_blocks=config.num_blocks * len(self.groups),
+            num_blocks=self.num_blocks,
             block_size=config.block_size,
             num_heads=1,
             head_size=2,
@@ -39,6 +44,16 @@ class Worker:
             device=device,
             host_blocks=config.host_blocks,
         )
+
+    def start(self, jobs: Iterable[Job]) -> None:
+        self.jobs |= {job.number: job for job in jobs}
+
+    def finish(self, numbers: Iterable[int]) -> dict[int, bool]:
+        """A copy happens only now, as late as it could, and so reads whatever lies there now."""
+        ended = [self.jobs.pop(number) for number in [*numbers] if number in self.jobs]
+        for job in ended:
+            self.pool.transfer(job.transfers)
+        return {job.number: True for job in ended}
 
     def perform(self, plan: Plan) -> Sampled:
         """For each request that samples: its accepted drafts, and one token more."""
@@ -84,8 +99,17 @@ class Worker:
             own = zip(batch, symbols, tables.tolist(), strict=True)
             rows = [Row(work.start, len(each), table) for work, each, table in own]
             cache = self.pool.layer(self.model.layers[:number].count(layer))
-            hidden = self.model.attend(number, hidden, cache, rows, slots)
+            if layer.kind == "state":
+                hidden = self.model.recur(number, hidden, cache, [*map(self.state_row, rows)])
+            else:
+                hidden = self.model.attend(number, hidden, cache, rows, slots)
         return self.model.logits(hidden)
+
+    def state_row(self, row: Row) -> StateRow:
+        """A state fills the block of the last position that it has consumed."""
+        source = row.table[(row.start - 1) // self.block_size] if row.start else None
+        target = row.table[(row.start + row.count - 1) // self.block_size]
+        return StateRow(row.start, row.count, source, target)
 
     def symbols(self, work: Work) -> list[int]:
         symbols = [*work.tokens, *work.drafts]
