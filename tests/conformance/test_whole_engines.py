@@ -1,5 +1,6 @@
 """What the suite does for whole engines: building once, and replaying a scheduler's history."""
 
+import json
 import os
 import time
 from contextlib import contextmanager
@@ -8,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import inline
+from cachelaw.formats.histories import encode_history
 from cachelaw.wire.client import connect
 from cachelaw_oracle import History, Step, search
 from cachelaw_oracle.contracts.engine.translation import translate
@@ -87,6 +89,20 @@ def test_a_translated_prompt_goes_on_from_the_models_answer():
     ]
 
 
+def test_the_contract_alone_checks_our_own_engine(tmp_path):
+    flags = (
+        "--contract",
+        "engine",
+        "--subject",
+        "full",
+        "--law",
+        "answer-is-exact",
+        "--in-process",
+    )
+    done = inline.check(*flags, cwd=tmp_path, histories=1)
+    assert (done.returncode, done.report["results"][0]["engine"]) == (0, "reference_torch")
+
+
 def replay(path, source, cwd, contract="engine"):
     return inline.cachelaw("replay", path, source, "--contract", contract, "--in-process", cwd=cwd)
 
@@ -95,6 +111,14 @@ def test_a_schedulers_history_runs_on_a_whole_engine(tmp_path):
     done = replay(NEVER_COMPUTED, "reference_torch", tmp_path)
     assert done.returncode == 0, done.output
     assert "send r2 tokens=[3 3 3] max_tokens=2" in done.stdout
+
+
+def test_a_hint_that_the_engine_lacks_is_left_out_with_a_note(tmp_path):
+    config = scheduler.Config(1, 8, 8, 2, max_drafts=1)
+    history = History("scheduler", config, (Step(scheduler.Arrive("a", Prompt((1,)), (1,))),))
+    (tmp_path / "drafts.json").write_text(json.dumps(encode_history(history, "default")))
+    done = replay("drafts.json", f"{ROOT}/examples/smallest_engine.py:adapter", tmp_path)
+    assert (done.returncode, "no setting max_drafts" in done.stdout) == (0, True), done.output
 
 
 @pytest.mark.parametrize(

@@ -37,7 +37,7 @@ def test_the_findings_show_without_cachelaw():
 @pytest.mark.parametrize(
     ("flags", "seed"),
     [
-        (("--subject", "offload", "--law", "engine.answer-is-exact"), 0),
+        (("--subject", "window", "--law", "engine.answer-is-exact"), 0),
         *(pytest.param(("--effort", "standard"), n, marks=pytest.mark.long) for n in range(10)),
     ],
 )

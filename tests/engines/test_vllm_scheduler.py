@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from scoreboard.catalogue import is_explained
-from support import ROOT, check, program
+from support import ROOT, cachelaw, check, program
 
 pytestmark = pytest.mark.engine
 NEVER_COMPUTED = ("scheduler.hit-is-computed", "never computed there")
@@ -63,3 +63,10 @@ def test_the_findings_show_without_cachelaw(release, wrong):
     )
     assert (done.returncode, done.stdout.count("WRONG")) == (0, wrong)
     assert done.stdout.count("ok    control") == 6
+
+
+def test_the_client_of_a_whole_engine_sees_the_kv_that_was_never_computed(tmp_path):
+    history = ROOT / "examples/findings/histories/vllm-kv-never-computed.json"
+    arguments = ("replay", history, "vllm", "--contract", "engine")
+    done = cachelaw(*arguments, cwd=tmp_path, program=program("vllm", "0.36.0"))
+    assert (done.returncode, "answer-is-exact: KV never computed" in done.stdout) == (1, True)

@@ -15,14 +15,15 @@ from cachelaw_spec import Law, contracts
 
 
 def engines(
-    names: Sequence[str], programs: Sequence[Program], in_process: bool
+    names: Sequence[str], programs: Sequence[Program], in_process: bool, wanted: Sequence[str]
 ) -> list[str | Program]:
-    """What the user asked for, each once, or else our own caches."""
+    """What the user asked for, each once, or else our own for the `wanted` contracts."""
     for name in names:
         check_name(name)
     if programs and in_process:
         raise InputError("--in-process is for Python adapters, and cannot run --exec's program")
-    return list(dict.fromkeys([*names, *programs])) or ["reference"]
+    ours = "reference_torch" if {*wanted} == {"engine"} else "reference"
+    return list(dict.fromkeys([*names, *programs])) or [ours]
 
 
 def laws_named(name: str) -> list[Law]:

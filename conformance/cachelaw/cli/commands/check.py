@@ -112,7 +112,7 @@ def check(
     ENGINE is a bundled name (see `cachelaw doctor`), or your own adapter as `module:object` or
     `file.py:object`. The default is `reference`, cachelaw's own caches.
     """
-    engines = options.engines(names, programs, in_process)
+    engines = options.engines(names, programs, in_process, wanted)
     outputs = {"json": json_path, "junit": junit, "html": html}
     deviations = _check_files(outputs, engines, known, write_known, baseline)
     old = load_baseline(baseline) if baseline else []

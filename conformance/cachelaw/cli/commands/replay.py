@@ -54,13 +54,13 @@ def replay(
     A history of several processes cannot be run again. Its recorded answers are judged instead,
     by the traits and profile of ENGINE.
     """
-    engine, *others = options.engines([name] if name else [], programs, in_process)
-    if others:
-        raise InputError("a history is replayed on one engine: name it or give one --exec")
     history, recorded_on = load_history(path)
     contract = contract or history.contract
     if contract != history.contract and (history.contract, contract) != ("scheduler", "engine"):
         raise InputError(f"{path} is a history of {history.contract}, and cannot run on {contract}")
+    engine, *others = options.engines([name] if name else [], programs, in_process, [contract])
+    if others:
+        raise InputError("a history is replayed on one engine: name it or give one --exec")
     try:
         with connect(
             engine, [contract], in_process=in_process, timeout_seconds=timeout_seconds
@@ -71,7 +71,10 @@ def replay(
                 run = _judge_again if history.concurrent else _replay
                 loaded = _choose(subjects, subject, recorded_on, history)
             else:
-                run, loaded = _replay_translated, _most_alike(subjects, subject, history)
+                run, loaded = (
+                    _replay_translated,
+                    _most_alike(subjects, subject, recorded_on, history),
+                )
             try:
                 broken = run(loaded, history, path)
             except ThreadsLostError as error:
@@ -104,11 +107,14 @@ def _can_begin(subject: Subject, history: History) -> bool:
 
 
 def _most_alike(
-    subjects: list[LoadedSubject], asked: str | None, history: History
+    subjects: list[LoadedSubject], asked: str | None, named: str | None, history: History
 ) -> LoadedSubject:
-    if asked:
-        return _choose(subjects, asked, None, history)
-    return min(subjects, key=lambda loaded: translation.misfit(history, loaded.subject.traits))
+    def distance(loaded: LoadedSubject) -> tuple[int, ...]:
+        traits = loaded.subject.traits
+        lacking = translation.left_out(history, traits)
+        return *translation.misfit(history, traits), loaded.name != named, len(lacking)
+
+    return _choose(subjects, asked, None, history) if asked else min(subjects, key=distance)
 
 
 def _replay_translated(loaded: LoadedSubject, history: History, path: Path) -> bool:
@@ -117,6 +123,10 @@ def _replay_translated(loaded: LoadedSubject, history: History, path: Path) -> b
     except ValueError as error:
         raise InputError(f"{path} cannot run on {loaded}: {error}") from None
     terminal.say(str(loaded), "bold")
+    if lacking := translation.left_out(history, loaded.subject.traits):
+        terminal.say(
+            f"It has no setting {' or '.join(lacking)}, so its steps may differ.", "yellow"
+        )
     terminal.show_lines(history_lines(checker.history))
     for finding in checker.findings.values():
         terminal.show_lines(violation_lines(finding.violation))

@@ -109,9 +109,7 @@ def _adapter(subject: str, scheduler: str = "fifo", **changes: Any) -> Adapter:
 
 
 ADAPTERS = [
-    _adapter("fifo"),
-    _adapter("prefill-first", "prefill_first"),
-    _adapter("window", layers=(Layer(), Layer("sliding", 6))),
-    _adapter("offload", host_tier=True),
-    _adapter("forks", several_answers=True),
+    _adapter("fifo", several_answers=True),
+    _adapter("prefill-first", "prefill_first", host_tier=True),
+    _adapter("window", layers=(Layer(), Layer("sliding", 6)), several_answers=True, host_tier=True),
 ]

@@ -5,37 +5,52 @@ earlier answer, it goes on from the model's.
 """
 
 from collections.abc import Iterator
-from dataclasses import fields
+from dataclasses import fields, replace
 
 from cachelaw_oracle.contracts.engine.moves import probes
 from cachelaw_oracle.core.checker import Checker, begin, perform
 from cachelaw_oracle.core.history import History
 from cachelaw_oracle.core.subject import Subject
 from cachelaw_spec import engine, scheduler
+from cachelaw_spec.engine.caller import SETTINGS
 from cachelaw_spec.engine.operations import Operation
 from cachelaw_spec.kv import PLACEHOLDER, Lora, Prompt, exact
 
+_HINTS = ("overlaps", "max_drafts", "whole_items", "host_blocks")
+"""The settings without which the same requests can still be sent."""
 
-def config_for(history: History) -> engine.Config:
+
+def config_for(history: History, traits: engine.Traits) -> engine.Config:
+    defaults = {name: getattr(engine.Config, name) for name in left_out(history, traits)}
+    return replace(_whole_config(history), **defaults)
+
+
+def left_out(history: History, traits: engine.Traits) -> list[str]:
+    """The hints that a history has, and an engine with these traits does not."""
+    config = _whole_config(history)
+    return [x for x in _HINTS if getattr(config, x) and not getattr(traits, SETTINGS[x])]
+
+
+def misfit(history: History, traits: engine.Traits) -> tuple[bool, bool, bool]:
+    """Whether an engine lacks what the requests use, has other layers, and has other tiers."""
+    old: scheduler.Config = history.config
+    needed = {"priorities": old.priorities, "media": old.max_item_tokens, "lora": old.max_loras}
+    lacks = any(is_used and not getattr(traits, name) for name, is_used in needed.items())
+    kinds = [{layer.kind for layer in layers} - {"full"} for layers in (old.layers, traits.layers)]
+    return lacks, kinds[0] != kinds[1], traits.host_tier != bool(old.host_blocks)
+
+
+def _whole_config(history: History) -> engine.Config:
     old: scheduler.Config = history.config
     same = {f.name: getattr(old, f.name) for f in fields(engine.Config) if hasattr(old, f.name)}
     pool = {"num_blocks": old.max_length // old.block_size}
     return engine.Config(**same | pool, overlaps=old.plans_in_flight > 1)
 
 
-def misfit(history: History, traits: engine.Traits) -> tuple[bool, bool, bool]:
-    """Whether an engine lacks what the history uses, has other layers, and has other tiers."""
-    state = engine.CONTRACT.start(config_for(history), traits)
-    lacks = bool(engine.CONTRACT.why_invalid(state, engine.Send("r", Prompt((exact.TEXT[0],)))))
-    lacks |= bool(history.config.max_loras) and not traits.lora
-    kinds = [{layer.kind for layer in each.layers} - {"full"} for each in (history.config, traits)]
-    return lacks, kinds[0] != kinds[1], traits.host_tier != bool(history.config.host_blocks)
-
-
 def run_translated(subject: Subject, history: History) -> Checker:
     """Run it, let the engine finish, and hit what is left. Raises ValueError if it cannot be."""
     operations = list(translate(history, subject.traits))
-    checker = begin(subject, config_for(history))
+    checker = begin(subject, config_for(history, subject.traits))
     for operation in operations:
         is_late = isinstance(operation, engine.Step | engine.Abort)  # Its timing may differ.
         if (reason := checker.why_invalid(operation)) and not is_late and not checker.findings:
