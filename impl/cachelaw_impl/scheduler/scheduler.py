@@ -226,11 +226,14 @@ class Scheduler:
             request.computed = request.slotted = on_host
             return None
         end, encode = self._reach(request)
-        if end != request.slotted:  # Advancing instead would slide a window past what is read.
+        while end != request.slotted:  # Advancing instead would slide a window past what is read.
             self.prefix_cache.release(request.name)
-            if end == request.computed or not self._admit(request, end - request.computed):
+            if end == (hit := request.computed) or not self._admit(request, end - hit):
                 self._release_items(request)
                 return None
+            if request.computed != hit:  # The blocks that the last try took may have shortened it.
+                self._release_items(request)
+                end, encode = self._reach(request)
         self._running.append(request)
         return self._work(request, end, (), encode)
 
