@@ -5,8 +5,10 @@ from dataclasses import replace
 import pytest
 
 from cachelaw.engines import load_adapters
+from cachelaw.formats.histories import load_history
 from cachelaw_oracle import History, check_history, search
 from cachelaw_oracle import Step as Recorded
+from cachelaw_oracle.core.checker import rerun
 from cachelaw_oracle.search.shrink import shrink
 from cachelaw_spec.engine import (
     CONTRACT,
@@ -30,7 +32,7 @@ from cachelaw_spec.engine import (
 from cachelaw_spec.kv import exact, followed_by
 from caches import wrong_engine
 from caches.wrong_engine import WRONG, adapter_for
-from support import hunt, quick_if, subject_of
+from support import ROOT, hunt, quick_if, subject_of
 
 CONFIG, PROMPT = Config(2, 8, token_budget=8, max_requests=2), Prompt((3, 4, 5, 6, 7))
 TRAITS = replace(CONTRACT.profiles["unbounded"].traits, reset_preempts=True)
@@ -55,10 +57,20 @@ RIGHT = [*load_adapters("reference_torch", ["engine"]), adapter_for(wrong_engine
 @pytest.mark.parametrize("adapter", [quick_if(not n, each) for n, each in enumerate(RIGHT)])
 def test_a_right_engine_passes_with_every_law_exercised(adapter):
     subject = subject_of(adapter)
-    tally = search(subject, effort="quick")
+    laws = [law.name for law in filter(subject.supports, CONTRACT.laws)]
+
+    def is_enough(tally):
+        return tally.findings or (tally.histories >= 15 and all(map(tally.exercised.get, laws)))
+
+    tally = search(subject, watch=is_enough, shrinks=False)
     assert tally.findings == {}
-    supported = filter(subject.supports, CONTRACT.laws)
-    assert [law.name for law in supported if not tally.exercised[law.name]] == []
+    assert [law for law in laws if not tally.exercised[law]] == []
+
+
+def test_our_scheduler_plans_again_when_its_first_try_evicts_part_of_the_hit():
+    history, name = load_history(ROOT / "tests/data/shortened-hit.json")
+    [adapter] = [each for each in RIGHT if each.subject == name]
+    assert rerun(subject_of(adapter), history) == {}
 
 
 @pytest.mark.thorough
