@@ -43,8 +43,8 @@ def misfit(history: History, traits: engine.Traits) -> tuple[bool, bool, bool]:
 def _whole_config(history: History) -> engine.Config:
     old: scheduler.Config = history.config
     same = {f.name: getattr(old, f.name) for f in fields(engine.Config) if hasattr(old, f.name)}
-    pool = {"num_blocks": old.max_length // old.block_size}
-    return engine.Config(**same | pool, overlaps=old.plans_in_flight > 1)
+    same["num_blocks"] = old.max_length // old.block_size
+    return engine.Config(**same, overlaps=old.plans_in_flight > 1)
 
 
 def run_translated(subject: Subject, history: History) -> Checker:
