@@ -167,3 +167,12 @@ def test_the_exact_model_keeps_its_answers():
     prompt = Prompt((3, 0, 0, 4), lora=LORA, media=(Media("m", 1, 2),))
     assert exact.mix(1, 2) == 16178617
     assert exact.answer(layers, prompt, 4, weights=1) == (136, 161, 106, 38)
+
+
+@pytest.mark.parametrize(("steps", "expected"), [(17, []), (41, ["never idle"])])
+def test_a_second_tier_has_time_to_store_what_has_ended(steps, expected):
+    sent = (Send("a", PROMPT, 3), Outcome())
+    recorded = [sent, told(ANSWER, True), *[(Step(), Outcome())] * steps]
+    history = History("engine", CONFIG, tuple(Recorded(*each) for each in recorded))
+    findings = check_history(CONTRACT, replace(TRAITS, host_tier=True), history)
+    assert [finding.violation.cause for finding in findings] == expected

@@ -31,11 +31,16 @@ def count_step(state: State, operation: Operation, outcome: Outcome) -> State:
 
 
 def check_pace(state: State, outcome: Outcome) -> Evidence:
-    """The limit is lavish: a step for each token of each request, several times over."""
+    """The limit is lavish: a step for each token of each request, several times over.
+
+    An engine with a second tier may go on storing the KV of requests that have ended.
+    """
     if any(output.finished for output in outcome.outputs):
         yield REQUESTS_FINISH
     sent = [each.send for each in state.requests.values() if not each.ended]
-    work = sum((len(each.prompt.tokens) + each.max_tokens) * each.answers for each in sent)
+    is_storing = state.traits.host_tier and not state.live
+    to_do = [each.send for each in state.requests.values()] if is_storing else sent
+    work = sum((len(each.prompt.tokens) + each.max_tokens) * each.answers for each in to_do)
     if outcome.idle and state.live:
         trouble, observed = "idle too soon", "the engine says that it has nothing to do"
     elif state.steps_without_tokens > SPARE_STEPS + 3 * work:
