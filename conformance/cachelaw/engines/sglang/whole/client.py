@@ -3,6 +3,7 @@
 import tempfile
 from array import array
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,7 @@ class SglangEngine:
         self._inbox.on_empty = lambda: setattr(self._scheduler, "gracefully_exit", True)
         self._model = self._scheduler.tp_worker.model_runner.model.exact
         self._has_priorities = config.priorities
+        self._replies: list[Any] = []
 
     def send(self, operation: engine.Send) -> Outcome:
         stops = None if operation.stop is None else [operation.stop]
@@ -61,7 +63,7 @@ class SglangEngine:
         is_idle = scheduler.is_fully_idle()
         running = [req for req in scheduler.collect_inflight_reqs() if not req.finished()]
         return Outcome(
-            outputs=_outputs(self._replies()),
+            outputs=self._outputs(),
             idle=is_idle,
             held=self._held() if is_idle else {},
             reads=self._model.take_reads(),
@@ -69,42 +71,54 @@ class SglangEngine:
         )
 
     def reset(self, operation: engine.Reset) -> Outcome:
-        replies = self._pause(operation.preempts) + self._ask(io_struct.FlushCacheReqInput())
-        return self._conclude(operation.preempts, replies, refused=not replies[-1].success)
+        with self._paused(operation.preempts):
+            flushed = self._ask(io_struct.FlushCacheReqInput())
+        return Outcome(outputs=self._outputs(), refused=not flushed.success)
 
     def change_weights(self, operation: engine.ChangeWeights) -> Outcome:
         """The front end would hold the update back until the scheduler is idle or paused."""
-        replies = self._pause(operation.preempts)
-        if not self._scheduler.is_fully_idle(ignore_waiting=operation.preempts):
-            return self._conclude(operation.preempts, replies, refused=True)
+        with self._paused(operation.preempts):
+            if is_free := self._scheduler.is_fully_idle(ignore_waiting=operation.preempts):
+                self._load_weights(operation.version)
+        return Outcome(outputs=self._outputs(), refused=not is_free)
+
+    def _load_weights(self, version: int) -> None:
         with tempfile.TemporaryDirectory(prefix="cachelaw-") as folder:
-            weights = {"version": torch.tensor(operation.version)}
+            weights = {"version": torch.tensor(version)}
             safetensors.torch.save_file(weights, Path(folder, "model.safetensors"))
             update = io_struct.UpdateWeightFromDiskReqInput(model_path=folder, load_format="auto")
-            replies += self._ask(update)
-        if not replies[-1].success:
-            raise RuntimeError(replies[-1].message)
-        return self._conclude(operation.preempts, replies, refused=False)
+            if not (reply := self._ask(update)).success:
+                raise RuntimeError(reply.message)
 
-    def _pause(self, retracts: bool) -> list[Any]:
-        return self._ask(*[io_struct.PauseGenerationReqInput(mode="retract")] * retracts)
+    @contextmanager
+    def _paused(self, retracts: bool) -> Iterator[None]:
+        if retracts:
+            io_struct.sock_send(self._inbox, io_struct.PauseGenerationReqInput(mode="retract"))
+        self._deliver()
+        yield
+        if retracts:
+            resume = io_struct.ContinueGenerationReqInput(torch_empty_cache=False)
+            io_struct.sock_send(self._inbox, resume)
 
-    def _conclude(self, paused: bool, replies: list[Any], refused: bool) -> Outcome:
-        replies += self._ask(
-            *[io_struct.ContinueGenerationReqInput(torch_empty_cache=False)] * paused
-        )
-        return Outcome(outputs=_outputs(replies), refused=refused)
+    def _ask(self, message: Any) -> Any:
+        io_struct.sock_send(self._inbox, message)
+        self._deliver()
+        return self._replies.pop()
 
-    def _ask(self, *messages: Any) -> list[Any]:
-        """The scheduler handles these and all earlier ones now, as at the start of a turn."""
-        for message in messages:
-            io_struct.sock_send(self._inbox, message)
+    def _deliver(self) -> None:
+        """The scheduler handles its messages now, as it would at the start of a turn."""
         with DynamicGradMode(), torch.cpu.stream(self._scheduler.schedule_stream):
             self._scheduler.ingest_requests()
-        return self._replies()
+        self._receive()
 
-    def _replies(self) -> list[Any]:
-        return [io_struct.sock_recv(self._outbox) for _ in range(len(self._outbox.messages))]
+    def _receive(self) -> None:
+        while self._outbox.messages:
+            self._replies.append(io_struct.sock_recv(self._outbox))
+
+    def _outputs(self) -> tuple[Output, ...]:
+        self._receive()
+        replies, self._replies = self._replies, []
+        return tuple(output for reply in replies for output in _outputs_of(reply))
 
     def _held(self) -> dict[str, int]:
         rows = self._scheduler.req_to_token_pool
@@ -124,10 +138,6 @@ def _id(request: str) -> str:
 
 def _name(rid: str) -> str:
     return rid.partition(":")[2]
-
-
-def _outputs(replies: list[Any]) -> tuple[Output, ...]:
-    return tuple(output for reply in replies for output in _outputs_of(reply))
 
 
 def _outputs_of(reply: Any) -> Iterator[Output]:
