@@ -1,6 +1,7 @@
 """Three ways to stop the batch loop of transformers 5.25.1 to 5.27.1, without cachelaw.
 
-The model is tiny and has random weights. Pages have their default size, 256 tokens.
+5.27.1 has only the first. The model is tiny and has random weights. Pages have their default size,
+256 tokens.
 """
 
 import inspect

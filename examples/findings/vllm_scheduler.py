@@ -1,6 +1,6 @@
 """The faults in vLLM's schedulers, on vLLM's own classes and without cachelaw.
 
-Run it with any release from 0.11.0 on. Each case builds a validated `VllmConfig` for a tiny model
+Run it with 0.11.0, or from 0.12.0 on. Each case builds a validated `VllmConfig` for a tiny model
 that never runs, with blocks of 16, and answers the scheduler's plans as a worker would.
 """
 

@@ -4,6 +4,7 @@ from contextlib import suppress
 from itertools import count
 from typing import Any
 
+import numpy as np
 import vllm
 from vllm.lora.request import LoRARequest
 from vllm.multimodal.inputs import MultiModalFeatureSpec, PlaceholderRange
@@ -12,10 +13,12 @@ from vllm.v1.request import Request, RequestStatus
 
 from cachelaw.adapters.scheduler_loop import SchedulerLoop, Tokens
 from cachelaw.engines.vllm import releases
-from cachelaw.engines.vllm.releases import call
+from cachelaw.engines.vllm.releases import call, since
 from cachelaw.engines.vllm.scheduler_plans import Plans
 from cachelaw.engines.vllm.scheduler_setup import block_hasher, new_scheduler
 from cachelaw_spec import scheduler
+
+_SAMPLES: Any = np.array if since("0.11.1") and not since("0.12.0") else list
 
 
 class VllmScheduler(SchedulerLoop):
@@ -140,7 +143,7 @@ class VllmScheduler(SchedulerLoop):
             ModelRunnerOutput,
             req_ids=names,
             req_id_to_index={name: index for index, name in enumerate(names)},
-            sampled_token_ids=[list(sampled.get(name, ())) for name in names],
+            sampled_token_ids=[_SAMPLES(sampled.get(name, ())) for name in names],
             logprobs=None,
             prompt_logprobs_dict={},
             pooler_output=[],
