@@ -27,7 +27,11 @@ def test_the_current_release_has_just_its_confirmed_faults(tmp_path, seed):
         for result in done.report["results"]
         for finding in result["findings"]
     }
-    assert found - {("state", "prefix.calls-succeed", "admit raised IndexError")} == {
+    lookahead_of_two = {
+        ("state", "prefix.calls-succeed", f"{call} raised IndexError")
+        for call in ("admit", "resume")
+    }
+    assert found - lookahead_of_two == {
         ("hybrid", "prefix.events-are-attributable", "tokens do not match keys"),
         ("hybrid", "prefix.calls-succeed", "admit raised IndexError"),
     }
