@@ -1,11 +1,8 @@
-"""The same work on our prefix cache and on vLLM's, each called in its fastest ordinary way.
-
-Each returns the hits and block tables that it arrived at, so that they can be compared.
-"""
+"""The work of `prefix_work` on vLLM's cache, called in its fastest ordinary way."""
 
 import itertools
-from collections import deque
-from functools import partial
+
+from prefix_work import BLOCK_SIZE, WINDOWS
 
 from cachelaw.engines.vllm import releases  # Before vLLM, whose platform it chooses.
 
@@ -14,45 +11,6 @@ import vllm
 from vllm.utils.hashing import get_hash_fn_by_name
 from vllm.v1.core.kv_cache_utils import get_request_block_hasher, init_none_hash
 from vllm.v1.request import Request
-
-from cachelaw_impl.prefix import HybridCache, PrefixCache
-
-BLOCK_SIZE = 16
-IN_FLIGHT = 16
-WINDOWS = (None, 1024)
-
-
-class Ours:
-    new_cache = staticmethod(PrefixCache)
-
-    def __init__(self, num_blocks):
-        self.cache = self.new_cache(num_blocks, BLOCK_SIZE)
-        self.names = itertools.count()
-        self.table, self.release = self.cache.block_table, self.cache.release
-
-    def admit(self, prompt):
-        name = str(next(self.names))
-        return name, self.cache.admit(name, prompt).hit_tokens
-
-    def decode(self, requests, steps):
-        append = self.cache.append
-        for tokens in steps.tolist():
-            for request, token in zip(requests, tokens, strict=True):
-                append(request, token)
-
-
-class OursBatched(Ours):
-    def decode(self, requests, steps):
-        for tokens in steps:
-            self.cache.append_batch(requests, tokens)
-
-
-class OursHybrid(Ours):
-    new_cache = staticmethod(partial(HybridCache, windows=WINDOWS))
-
-    def __init__(self, num_blocks):
-        super().__init__(num_blocks)
-        self.table = lambda name: [self.cache.block_table(name, g) for g in range(len(WINDOWS))]
 
 
 class Vllm:
@@ -90,27 +48,3 @@ class VllmHybrid(Vllm):
 
     def table(self, request):
         return self.manager.get_block_ids(request.request_id)
-
-
-def replay(engine, prompts):
-    """Prompts only, with a fixed number in flight."""
-    held, results = deque(), []
-    for prompt in prompts:
-        if len(held) == IN_FLIGHT:
-            engine.release(held.popleft())
-        request, hit = engine.admit(prompt)
-        held.append(request)
-        results.append((hit, engine.table(request)))
-    for request in held:
-        engine.release(request)
-    return results
-
-
-def generate(engine, prompts, steps):
-    """One batch, from admission to release. `steps` has a row of tokens for each step."""
-    requests, hits = zip(*map(engine.admit, prompts), strict=True)
-    engine.decode(requests, steps)
-    results = list(zip(hits, map(engine.table, requests), strict=True))
-    for request in requests:
-        engine.release(request)
-    return results

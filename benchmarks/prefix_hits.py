@@ -8,13 +8,11 @@ from functools import partial
 from pathlib import Path
 
 import click
-from prefix_workloads import WORKLOADS, tokens_of
+from prefix_traffic import WORKLOADS, tokens_of
+from prefix_work import BLOCK_SIZE, IN_FLIGHT, first_prompts
 
-from cachelaw.simulation.lines import open_trace
-from cachelaw.simulation.prompts import read_prompts
 from cachelaw_impl.prefix import PrefixCache
 
-BLOCK_SIZE, IN_FLIGHT = 16, 16
 SIZES = tuple(2**power for power in range(14, 21))
 
 
@@ -31,11 +29,6 @@ def hit_tokens(prompts, num_blocks, policy):
     return hits
 
 
-def traced(path):
-    with open_trace(path) as file:
-        return list(read_prompts(file))
-
-
 def generated(workload, seed):
     return [tokens_of(prompt) for prompt in workload(seed)]
 
@@ -46,7 +39,7 @@ def generated(workload, seed):
 @click.option("--seed", default=0, show_default=True, help="Of the generated workloads.")
 def main(traces, sizes, seed):
     """Print a table of docs/library/eviction.md. Each cell has LRU's hit ratio in brackets."""
-    sources = {path.stem: partial(traced, path) for path in traces}
+    sources = {path.stem: partial(first_prompts, path, None) for path in traces}
     sources |= {each.__name__: partial(generated, each, seed) for each in WORKLOADS}
     print("| Blocks | " + " | ".join(f"{size:,}" for size in sizes) + " |")
     print("|" + " --- |" * (len(sizes) + 1))
