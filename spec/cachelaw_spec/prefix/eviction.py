@@ -95,6 +95,9 @@ def _is_whole(state: State, name: str, group: Group, index: int) -> bool:
     block, end = state.table(name, group)[index], (index + 1) * group.block_size
     if block is None or not group.updates_in_place:
         return block is not None
+    request = state.requests[name]
+    if group.blocks_for(request.external) == index + 1 and request.scheduled != end:
+        return False  # A connector's state only passed through, and the shadow has an older one.
     slot = state.slot_at((block, 0))
     return slot is not None and len(slot.prefix.tokens) == end
 
