@@ -239,7 +239,7 @@ def used_twice(_cache):
         (lambda c: c.admit("new", [1], priority=0.5), TypeError, "priority must be an integer"),
         (lambda c: c.admit("new", [1], priority=2**31), ValueError, "priority must be from"),
         (lambda c: c.pin("pinned"), ValueError, "already has a pin"),
-        (lambda c: c.pin("slid", 2), ValueError, "'slid' does not hold what group 1 needs"),
+        (lambda c: c.pin("slid", 2), ValueError, "does not hold what group 1 needs"),
         (lambda c: c.pin("slid", -1), ValueError, "tokens must be from 0"),
         (lambda c: c.pin("other"), UnknownRequestError, "no request 'other'"),
         (lambda c: c.unpin("slid"), UnknownRequestError, "no pin of a request 'slid'"),

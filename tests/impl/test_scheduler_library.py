@@ -134,3 +134,25 @@ def test_the_longest_request_must_fit_in_every_group():
     limits = SchedulerLimits(max_model_len=8, max_num_seqs=1, max_num_batched_tokens=8)
     with pytest.raises(ValueError, match="does not fit 15 blocks of 1"):
         Scheduler(Budget(limits, {}, {}), 15, 1, windows=(None, 4))
+
+
+def test_the_host_tier_brings_a_prefix_back_and_survives_a_failed_store():
+    """The contract's histories fail only loads."""
+    limits = SchedulerLimits(max_model_len=6, max_num_seqs=1, max_num_batched_tokens=6)
+    engine = Scheduler(Budget(limits, {}, {}), num_blocks=3, block_size=2, host_blocks=8)
+
+    def serve(tokens, stores_succeed=True):
+        starts = []
+        engine.add("r", tokens, 1)
+        while engine.has_work:
+            plan = engine.schedule()
+            starts += [work.start for work in plan.work]
+            ended = {job.number: True for job in plan.loads}
+            ended |= {job.number: stores_succeed for job in plan.stores}
+            engine.update({"r": [7]}, ended=ended)
+        return starts
+
+    texts = [[token] * 5 for token in (1, 2)]
+    assert [serve(texts[0], stores_succeed=False), serve(texts[1])] == [[0], [0]]
+    assert [serve(text) for text in texts * 2] == [[0], [4], [4], [4]]
+    assert engine.held_host_blocks == 0

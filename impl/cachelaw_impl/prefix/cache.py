@@ -2,7 +2,6 @@
 
 from array import array
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from copy import copy
 from types import MappingProxyType
 from typing import Any, Literal
 
@@ -15,9 +14,10 @@ from cachelaw_impl.prefix.allocator import Allocator, left_after
 from cachelaw_impl.prefix.batch import DecodeBatch
 from cachelaw_impl.prefix.events import EventLog, KVEvent
 from cachelaw_impl.prefix.eviction import EvictionOrder, order_for
-from cachelaw_impl.prefix.groups import Layers, common_scale, make_groups
+from cachelaw_impl.prefix.groups import Layers, make_groups
 from cachelaw_impl.prefix.host import HostTier, Transfer
 from cachelaw_impl.prefix.indices import INT32
+from cachelaw_impl.prefix.pins import pin_of
 from cachelaw_impl.prefix.request import (
     PLAIN,
     MediaItem,
@@ -314,21 +314,8 @@ class PrefixCache(Allocator):
         state = self._find(request)
         if request in self._pins:
             raise ValueError(f"request {request!r} already has a pin")
-        count = state.published
-        if tokens is not None:
-            count = min(count, checked("tokens", tokens, 0) // self._block_size)
-        pin = copy(state)
-        pin.published = count - count % common_scale(self._groups)
-        pin.window_at, pin.tables, blocks = pin.published * self._block_size, [], array("i")
-        for group, table in zip(self._groups, state.tables, strict=True):
-            pin.tables.append(table := table[: pin.published // group.scale])
-            blocks += (needed := table[group.first_needed(pin.window_at) :])
-            if 0 in needed or (group.is_state and not state.checkpoints.issuperset(needed)):
-                raise ValueError(
-                    f"request {request!r} does not hold what group {group.index} needs "
-                    f"to go on from token {pin.window_at}"
-                )
-        pin.checkpoints = set(blocks) if self._has_state else set()
+        most = len(state.tokens) if tokens is None else checked("tokens", tokens, 0)
+        pin, blocks = pin_of(state, self._groups, most // self._block_size)
         self._pool.hold(blocks, 0)
         self._pins[request] = pin
         return pin.window_at

@@ -8,33 +8,36 @@ one from being preempted.
 
 from array import array
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from itertools import count
 
 from cachelaw_impl.policy import Lru
 from cachelaw_impl.prefix import Transfer
 from cachelaw_impl.prefix.groups import Group, common_hit
 from cachelaw_impl.prefix.request import new_request
-from cachelaw_impl.scheduler.plan import Job
+from cachelaw_impl.scheduler.plan import Job, Plan
 from cachelaw_impl.scheduler.request import Request
 
 Tables = Sequence[Sequence[int]]
 
 
 class Offloader:
+    """The host's index. It names blocks as the prefix cache's own host tier does."""
+
     def __init__(self, host_blocks: int, block_size: int, groups: Sequence[Group]) -> None:
         self._host_blocks, self._block_size, self._groups = host_blocks, block_size, groups
         self._numbers = count(1)
         self.pending: dict[int, tuple[Job, list[bytes]]] = {}
         """The jobs whose end has not been reported, each with the names of its blocks."""
-        self.wait: list[int] = []
-        self.loads: list[Job] = []
-        self.stores: list[Job] = []
-        """These three are for the next plan."""
+        # These three are for the next plan.
+        self._wait: list[int] = []
+        self._loads: list[Job] = []
+        self._stores: list[Job] = []
         self.clear()
 
     def clear(self) -> None:
         """Forget what the host has. Its slots are used again only after the pending jobs."""
-        self.wait += self.pending
+        self._wait += self.pending
         self.pending = {}
         slots: dict[bytes, int] = {}
         spare: list[int] = []
@@ -43,6 +46,16 @@ class Offloader:
         self._order.on_evict = lambda name: spare.append(slots.pop(name))
         self._unwritten: set[bytes] = set()  # They have a slot, but their store is pending.
         self._job_using: dict[int, int] = {}  # By block of the device.
+
+    def with_jobs(self, plan: Plan) -> Plan:
+        """A plan, with all that has been asked of the worker since the last."""
+        wait, loads, stores = dict.fromkeys(self._wait), self._loads, self._stores
+        self._wait, self._loads, self._stores = [], [], []
+        return replace(plan, wait=tuple(wait), loads=tuple(loads), stores=tuple(stores))
+
+    @property
+    def has_jobs(self) -> bool:
+        return bool(self.pending or self._wait)
 
     @property
     def num_held(self) -> int:
@@ -75,7 +88,7 @@ class Offloader:
         }
         for name in blocks:
             self._order.pin(name)
-        self.loads.append(job := self._start(request, blocks, to_host=False))
+        self._loads.append(job := self._start(request, blocks, to_host=False))
         return job.number
 
     def store(self, request: Request, start: int, end: int, tables: Tables) -> None:
@@ -90,7 +103,7 @@ class Offloader:
                     blocks[name] = table[index]
         if blocks:
             self._unwritten.update(blocks)
-            self.stores.append(self._start(request, blocks, to_host=True))
+            self._stores.append(self._start(request, blocks, to_host=True))
 
     def touch(self, request: Request) -> None:
         """A request leaves. Its deepest blocks are worth least, so they count as used first."""
@@ -104,7 +117,7 @@ class Offloader:
     def claim(self, blocks: Iterable[int]) -> None:
         """These have been given out again, and are about to be written."""
         if self._job_using:
-            self.wait += filter(None, (self._job_using.pop(block, 0) for block in blocks))
+            self._wait += filter(None, (self._job_using.pop(block, 0) for block in blocks))
 
     def end(self, ended: Mapping[int, bool]) -> None:
         """Take the news of whether each of these jobs succeeded."""

@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from itertools import chain
 from itertools import count as counter
 from operator import attrgetter, index
@@ -89,8 +88,7 @@ class Scheduler:
     @property
     def has_work(self) -> bool:
         """Whether there is a request to serve, one that the worker has yet to drop, or a job."""
-        has_jobs = self._host and (self._host.pending or self._host.wait)
-        return bool(self._requests or self._dropped or has_jobs)
+        return bool(self._requests or self._dropped or (self._host and self._host.has_jobs))
 
     @property
     def held_host_blocks(self) -> int:
@@ -348,16 +346,13 @@ class Scheduler:
         dropped, self._dropped = tuple(self._dropped), []
         self._in_flight.append(planned)
         plan = Plan(tuple(work for _, work in planned), dropped, evicted)
-        return self._with_jobs(plan, self._host, planned) if self._host else plan
-
-    def _with_jobs(self, plan: Plan, host: Offloader, planned: list[tuple[Request, Work]]) -> Plan:
+        if not self._host:
+            return plan
         for request, _ in planned:
             if request.slotted // self._block_size > request.offered // self._block_size:
-                host.store(request, request.offered, request.slotted, self._tables(request))
+                self._host.store(request, request.offered, request.slotted, self._tables(request))
                 request.offered = request.slotted
-        wait, loads, stores = tuple(dict.fromkeys(host.wait)), tuple(host.loads), tuple(host.stores)
-        host.wait, host.loads, host.stores = [], [], []
-        return replace(plan, wait=wait, loads=loads, stores=stores)
+        return self._host.with_jobs(plan)
 
     def _append(self, request: Request, sampled: Sequence[int]) -> Output:
         request.sampling, before = False, len(request.tokens)
