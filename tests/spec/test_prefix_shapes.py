@@ -69,6 +69,17 @@ def test_a_merged_block_is_written_even_if_its_first_writer_leaves():
     assert causes(Traits(merges_duplicates=True), PLAIN, *steps) == []
 
 
+@pytest.mark.parametrize(("length", "found"), [(4, []), (2, ["refused a new request"])])
+def test_the_cached_twin_of_a_block_in_use_is_no_room(length, found):
+    image, tables = Prompt((0, 0, 0), media=(Media("image", 0, 3),)), {"b": (2, 3)}
+    steps = (
+        *visit("a", image, (1, 2)),
+        (Admit("b", image), {"tables": tables}),
+        (Admit("c", Prompt((7,) * length)), {"refused": True, "tables": tables}),
+    )
+    assert causes(Traits(media=True, merges_duplicates=True), Config(2, 4), *steps) == found
+
+
 @pytest.mark.parametrize(("kind", "found"), [("save", []), ("within", ["never written"])])
 def test_only_a_save_takes_what_its_pass_has_written(kind, found):
     first = visit("a", Prompt((7, 8)), (1,), copies=(Copy(kind, 1, 2),))

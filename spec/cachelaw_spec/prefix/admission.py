@@ -7,7 +7,7 @@ any reckoning: for all of the request without a hit, and for the rest of every r
 import math
 
 from cachelaw_spec.contract import Evidence, Law, Violation
-from cachelaw_spec.prefix import drafts, recurrent
+from cachelaw_spec.prefix import drafts, merges, recurrent
 from cachelaw_spec.prefix.state import Request, State
 
 WHAT_FITS_IS_ADMITTED = Law(
@@ -46,6 +46,7 @@ def check_allocation(state: State, name: str, request: Request, refused: bool) -
     if (is_new and recurrent.may_wait(state)) or _states_may_run_out(state, len(others) + 1):
         return
     reserved = sum(blocks_wanted(state, *other) for other in others.items())
+    reserved += merges.twins_in_use(state)
     if others and is_new:
         reserved += math.ceil(state.traits.watermark * pool)
     room = pool - len(state.held_in_pool() | state.left_in_flight) - reserved

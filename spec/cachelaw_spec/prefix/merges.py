@@ -32,3 +32,20 @@ def rewritten(state: State, name: str) -> set[Address]:
         for read in model.reads(state, name, group, request.computed, request.scheduled)
         if read.fault is None
     }
+
+
+def twins_in_use(state: State) -> int:
+    """How many blocks that nobody holds may still be impossible to evict.
+
+    A hit that is cut short at an image or a checkpoint makes its request compute cached blocks
+    again. It may keep its own copies, and hang its later blocks under the cached ones in a tree.
+    """
+    if not state.traits.merges_duplicates:
+        return 0
+    size = state.config.block_size
+    return sum(
+        not state.computed_once.get(request.content.tokens[:end], True)
+        for request in state.running().values()
+        if request.content.media or state.config.state_groups
+        for end in range(size, request.scheduled + 1, size)
+    )
