@@ -65,6 +65,7 @@ def test_the_findings_show_without_cachelaw(release, wrong):
     assert done.stdout.count("ok    control") == 6
 
 
+@pytest.mark.long
 def test_the_client_of_a_whole_engine_sees_the_kv_that_was_never_computed(tmp_path):
     history = ROOT / "examples/findings/histories/vllm-kv-never-computed.json"
     arguments = ("replay", history, "vllm", "--contract", "engine")
