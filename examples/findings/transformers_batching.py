@@ -1,4 +1,4 @@
-"""Three ways to stop the batch loop of transformers 5.25.1 to 5.27.1, without cachelaw.
+"""Four ways to stop the batch loop of transformers 5.25.1 to 5.27.1, without cachelaw.
 
 5.27.1 has only the first. The model is tiny and has random weights. Pages have their default size,
 256 tokens.
@@ -7,6 +7,7 @@
 import inspect
 import os
 from types import SimpleNamespace
+from unittest.mock import patch
 
 os.environ["CUDA_VISIBLE_DEVICES"] = os.environ["HIP_VISIBLE_DEVICES"] = ""  # No GPU is needed.
 
@@ -95,6 +96,27 @@ def crowd(num_blocks, cancels):
     return "the second request got nothing for 20 s"
 
 
+def offload(*sizes):
+    """Requests of these many blocks are each offered to a host pool of 6, and then leave it.
+
+    One that does not fit should be computed again instead. Pinning needs an accelerator, so the
+    pool is not pinned.
+    """
+    empty, block_bytes = torch.empty, 2 * 16 * 4 * PAGE
+    limits = settings(cpu_offload_space=6 * block_bytes / 2**30)
+    manager = LlamaForCausalLM(MODEL).init_continuous_batching(continuous_batching_config=limits)
+    with patch("torch.empty", lambda *shape, pin_memory=False, **more: empty(*shape, **more)):
+        host = manager._get_batch_processor().offloading_manager
+    for size in sizes:
+        state = RequestState("request", [1])
+        try:
+            host._offload_to_cpu([state], {"request": {"full_attention": list(range(size))}})
+        except ValueError as error:
+            return repr(error)
+        host.free_request_cpu_cache(state)
+    return None
+
+
 def show(case, error):
     print(f"{'FAULT' if error else 'ok   '} {case}{f': {error}' if error else ''}")
 
@@ -108,3 +130,5 @@ show("two sequences, the hit leaves one token", ask_twice(PAGE + 1))
 show("the first of two ends, after a preemption", crowd(3, cancels=False))
 show("the first of two is cancelled, with no preemption", crowd(8, cancels=True))
 show("the first of two is cancelled, after a preemption", crowd(3, cancels=True))
+show("too large for the host pool", offload(9))
+show("too large for the host pool, which another has used", offload(3, 9))
