@@ -9,6 +9,7 @@ from scoreboard.catalogue import CURRENT
 from support import ROOT, program
 
 SCRIPTS = [*ROOT.glob("examples/findings/*.py"), ROOT / "examples" / "vllm_bridge.py"]
+WITH_TORCH = [name for name in CURRENT if name != "mlx_lm"]
 TOOK_THE_GPU = 9
 BESIDE_A_GPU = f"""
 import os, sys, torch
@@ -40,7 +41,7 @@ def test_vllm_left_alone_believes_the_mock_driver():
 @pytest.mark.engine
 @pytest.mark.parametrize(
     "engine",
-    [pytest.param(name, marks=[pytest.mark.long] * (name == "sglang")) for name in CURRENT],
+    [pytest.param(name, marks=[pytest.mark.long] * (name == "sglang")) for name in WITH_TORCH],
 )
 def test_an_engine_stays_off_the_gpu(engine):
     done = run(*program(engine, CURRENT[engine], "python"), "-c", BESIDE_A_GPU, engine)
