@@ -99,7 +99,7 @@ def test_the_stalls_show_without_cachelaw():
 def test_a_gpu_that_is_not_there_is_an_error(tmp_path):
     flags = "--contract", "engine", "--device", "cuda"
     done = cachelaw("check", "vllm", *flags, cwd=tmp_path, program=program("vllm", "0.36.0"))
-    assert done.returncode == 2
+    assert done.returncode == 3
     assert "--device cuda needs a GPU, and a full install of vLLM" in done.output
 
 
