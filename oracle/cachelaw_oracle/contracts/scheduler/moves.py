@@ -42,6 +42,9 @@ def _move(draw: DrawFn, plan: Plan, state: State, steps: Sequence[Step]) -> Oper
     kinds = ["arrive"] * (6, 12, 3, 1, 0)[min(len(live), 4)] + ["step"] * 6 * bool(live)
     kinds += ["abort"] * 3 * ("aborts" in plan.features and bool(live))
     kinds += ["reset"] * 2 * ("resets" in plan.features and number > 1)
+    in_flight = (run for runs in state.sampler.in_flight for run in runs)
+    rejections = any(run.accepted_end < run.written_end for run in in_flight)
+    kinds += ["overtake"] * 5 * (rejections and state.traits.reset_preempts)
     can_abort = state.traits.aborts != "never"
     passed_over = _passed_over(state, steps) if can_abort else []
     finished = (
@@ -75,6 +78,8 @@ def _move(draw: DrawFn, plan: Plan, state: State, steps: Sequence[Step]) -> Oper
             reset = Reset(preempts, state.traits.resets_encoder and one_in(draw, 2))
             drain = () if preempts or one_in(draw, 2) else _drain(state)
             return (*drain, reset, STEP)
+        case "overtake":  # The news of a rejection reaches a request that has started again.
+            return Reset(preempts=True), STEP, STEP
         case "next turn":
             return _again(state, pick(draw, finished), number), STEP
         case "clear the way":
