@@ -53,6 +53,9 @@ def is_caught(adapter):
             for profile in profiles
             for case, history in cases_of(subject.contract, profile)
             if all(getattr(adapter.traits, need) for need in case["needs"])
+            and not subject.contract.why_invalid(
+                subject.contract.start(history.config, adapter.traits), history.operations[0]
+            )
         )
     finally:
         getattr(subject.driver.cache, "close", lambda: None)()
@@ -62,5 +65,6 @@ def wrong_adapters(contract):
     if contract == "prefix":
         plain = map(toy.adapter_for, wrong_prefix.WRONG)
         return [*plain, *map(toy_hybrid.adapter_for, hybrid_prefix.WRONG), *spoilt_prefix.SPOILT]
-    module = importlib.import_module(f"caches.wrong_{contract}")
-    return list(map(module.adapter_for, module.WRONG))
+    names = (contract, "tiers") if contract == "scheduler" else (contract,)
+    modules = [importlib.import_module(f"caches.wrong_{name}") for name in names]
+    return [module.adapter_for(kind) for module in modules for kind in module.WRONG]

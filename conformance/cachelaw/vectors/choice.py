@@ -45,6 +45,15 @@ def choose(contract: Contract, name: str, room: int) -> list[History]:
     return chosen
 
 
+def _is_optional(traits: Any, feature: str) -> bool:
+    """Another trait may need it."""
+    try:
+        replace(traits, **{feature: False})
+    except ValueError:
+        return False
+    return True
+
+
 def _rounds(traits: Any) -> Iterator[tuple[Any, float]]:
     """No optional feature, then each alone, then all: each with its share of the steps."""
     features = [
@@ -52,6 +61,7 @@ def _rounds(traits: Any) -> Iterator[tuple[Any, float]]:
         for each in fields(traits)
         if each.default is False and getattr(traits, each.name) and not each.metadata.get("duty")
     ]
+    features = [name for name in features if _is_optional(traits, name)]
     if features:
         plain = dict.fromkeys(features, False)
         yield replace(traits, **plain), 0.3
