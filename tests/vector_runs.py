@@ -2,7 +2,7 @@
 
 import importlib
 import json
-from dataclasses import fields
+from dataclasses import fields, replace
 
 from cachelaw.formats import codec
 from cachelaw.vectors import CASES, shipped
@@ -39,6 +39,8 @@ def run_case(subject, case, history):
         checker.observe(step.operation, answer)
         if isinstance(answer, Keyed):  # As the summary of that contract's profile says to.
             answer = Keyed(names.setdefault(answer.key, f"k{len(names) + 1}"))
+        if getattr(answer, "plan", None):  # No choice of a scheduler's, and no profile lists them.
+            answer = replace(answer, plan=replace(answer.plan, free=()))
         differed = isinstance(answer, Failure) or differs(answer, written["observation"])
     return differed, bool(checker.findings)
 

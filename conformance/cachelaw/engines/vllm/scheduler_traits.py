@@ -15,7 +15,9 @@ _MORE_WINDOWS: Layouts = (("full", "sliding", "sliding"),) if releases.MIXES_WIN
 _CHUNKS: Layouts = (("full", "chunked-local"),) if since("0.35.0") else ()  # With EAGLE too.
 HYBRIDS: Layouts = (("full", "state"), ("full", "state"), ("full", "sliding"))
 STATES: Layouts = (
-    *[("full", "state")] * 3,
+    ("full", "state"),  # The usual one, so it is drawn three times as often.
+    ("full", "state"),
+    ("full", "state"),
     ("state", "full"),
     ("state",),
     ("full", "state", "state"),

@@ -29,7 +29,7 @@ _LAYER = "layer0"
 
 
 def connector_adapter(
-    connector: type,
+    connector: Any,
     settings: Settings = lambda folder: {"shared_storage_path": folder},
     *,
     patience_seconds: float = 0.0,
