@@ -167,6 +167,7 @@ def test_the_tiered_scope_notices_a_transfer_that_pins_nothing(monkeypatch):
     assert set(result.findings) == {
         ("scheduler.transfers-are-undisturbed", "its source was overwritten"),
         ("scheduler.transfers-are-undisturbed", "its target was given away"),
+        ("scheduler.failed-load-is-contained", "its blocks are read"),
     }
 
 
