@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import torch
 
+from cachelaw.adapters.devices import asked_device
 from cachelaw.engines.reference.encoder import ReferenceEncoder, adapters
 from cachelaw_impl.encoder import EncoderCache, EncoderOutputs
 from cachelaw_spec import encoder as spec
@@ -18,8 +19,7 @@ def _encode(item: spec.Item) -> torch.Tensor:
 class ReferenceTensors(ReferenceEncoder):
     def __init__(self, kind: type[EncoderCache], config: spec.Config) -> None:
         super().__init__(kind, config)
-        device = "cuda" if torch.cuda.is_available() else "cpu"
-        self.outputs = EncoderOutputs(config.capacity_embeds, device)
+        self.outputs = EncoderOutputs(config.capacity_embeds, asked_device())
         self.computed: dict[str, spec.Item] = {}
 
     def end_step(self, operation: spec.EndStep) -> spec.Freed:

@@ -13,6 +13,7 @@ from typing import Any
 import torch
 
 from cachelaw.adapters.adapter import Adapter
+from cachelaw.adapters.devices import asked_device
 from cachelaw.engines.reference.prefix import HYBRID_TRAITS, TRAITS, ReferencePrefix
 from cachelaw_impl.kv import BatchTables, KVPool
 from cachelaw_impl.prefix import Transfer
@@ -26,7 +27,7 @@ DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.float8_e4m3fn)
 class ReferenceTensors(ReferencePrefix):
     def __init__(self, config: prefix.Config) -> None:
         super().__init__(config, publish="commit")
-        self.device = "cuda" if torch.cuda.is_available() else "cpu"
+        self.device = asked_device()
         self.dtype = DTYPES[(config.num_blocks + config.block_size) % len(DTYPES)]
         self.pool = KVPool(
             num_layers=LAYERS,
