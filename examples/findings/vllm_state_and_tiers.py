@@ -30,12 +30,15 @@ STOP, PAGE = 9, 4096
 
 
 def kv_cache_config(blocks, size, mamba, drafts):
+    """`mamba` is how many blocks of attention one of state covers, or 0 for no such layers."""
     attention = interface.AttentionSpec(
         block_size=size, num_kv_heads=1, head_size=1, dtype=torch.float32
     )
     layers = {"attention": managers.FullAttentionManager.layer_config(attention)}
     if mamba:
-        state = interface.MambaSpec(block_size=size, shapes=((1,),), dtypes=(torch.float32,))
+        state = interface.MambaSpec(
+            block_size=size * mamba, shapes=((1,),), dtypes=(torch.float32,)
+        )
         layers["mamba"] = managers.MambaManager.layer_config(
             state, enable_prefix_caching=True, num_speculative_blocks=drafts
         )
@@ -48,7 +51,7 @@ def kv_cache_config(blocks, size, mamba, drafts):
         global_kv_cache_groups=tuple(groups),
         pipeline_stages=(call(interface.KVCacheStage, bytes_per_block=PAGE, layers={*layers}),),
         prefix_cache_retention_interval=0,
-        needs_kv_cache_zeroing=mamba,
+        needs_kv_cache_zeroing=bool(mamba),
     )
 
 
@@ -167,6 +170,16 @@ def session_with_drafts(accepted):
     return start != consumed and f"it goes on at {start} from the state after {consumed} tokens"
 
 
+def session_in_a_full_pool(spare):
+    """The pool has what vLLM asks for: `max_model_len` of attention, and two states."""
+    engine = Engine(16 + 2 + spare, mamba=True)
+    engine.add("session", [2] * 16, max_tokens=2, resumable=True)
+    engine.run()
+    engine.add("session", [3] * 230, resumable=True)
+    plans = engine.run(100)
+    return not any(plan.num_scheduled_tokens for plan in plans) and "its next input never runs"
+
+
 def shared_part_of_a_block(together):
     """The worker does a plan's copies as one batch, so none may read what another writes."""
     engine = Engine(size=32, mamba=True, unit=16)
@@ -223,6 +236,34 @@ def offloaded_at_once(plan):
         finished_recving={job.req_id for job in orders.load_jobs.values()},
         kv_connector_worker_meta=OffloadingWorkerMetadata(jobs),
     )
+
+
+def hit_inside_a_chunk(blocks_per_chunk):
+    """A chunk of Mamba blocks holds only the state at its end, so a hit must end there.
+
+    Here the host has lost a chunk of attention, which cuts the hit short. The resets stand for
+    eviction from the device.
+    """
+    stored, loaded = set(), []
+
+    def transfers(plan):
+        orders = plan.kv_connector_metadata
+        for job in orders.store_jobs.values():
+            count, first = job.src_spec.group_sizes[1], job.src_spec.block_indices[1]
+            stored.update(range(first, first + count))
+        loaded.extend(job.dst_spec.block_indices[1] for job in orders.load_jobs.values())
+        return offloaded_at_once(plan)
+
+    connector = offloading(14)
+    connector["kv_connector_extra_config"]["blocks_per_chunk"] = blocks_per_chunk
+    engine = Engine(mamba=2, connector=connector, transfers=transfers)
+    prompts = {"first": [2] * 129, "other": [3] * 33, "longer": [2] * 193, "again": [2] * 129}
+    for name, prompt in prompts.items():
+        engine.add(name, prompt)
+        engine.run()
+        assert engine.scheduler.reset_prefix_cache()
+    never = [(index + 1) * 32 for index in loaded if index not in stored]
+    return never and f"it loads the state after {never[0]} tokens, which was never stored"
 
 
 def one_token_is_loaded(tokens):
@@ -284,10 +325,14 @@ CASES = {
     "a Mamba session that ends on a stop token, async": lambda: session_overlaps(True),
     "control: a Mamba session after a rejected draft": lambda: session_with_drafts(0),
     "a Mamba session after an accepted draft": lambda: session_with_drafts(1),
+    "control: a Mamba session with a block to spare": lambda: session_in_a_full_pool(1),
+    "a Mamba session that fills the pool": lambda: session_in_a_full_pool(0),
     "control: partial hits, one after the other": lambda: shared_part_of_a_block(False),
     "two partial hits in one step": lambda: shared_part_of_a_block(True),
     "control: a pending store without Mamba": lambda: store_from_a_reused_block(False),
     "a pending store with Mamba": lambda: store_from_a_reused_block(True),
+    "control: offloaded states, a block to a chunk": lambda: hit_inside_a_chunk(1),
+    "offloaded states, two blocks to a chunk": lambda: hit_inside_a_chunk(2),
     "control: two tokens are loaded, blocks of 1": lambda: one_token_is_loaded(2),
     "one token is loaded, blocks of 1": lambda: one_token_is_loaded(1),
     "control: a load that fills the pool": lambda: load_in_a_full_pool(0),

@@ -36,7 +36,7 @@ def test_nothing_is_found_that_has_not_been_confirmed(tmp_path, release, seed):
 
 
 @pytest.mark.parametrize(
-    ("release", "wrong"), [("0.35.0", 7), pytest.param("0.36.0", 5, marks=pytest.mark.long)]
+    ("release", "wrong"), [("0.35.0", 9), pytest.param("0.36.0", 7, marks=pytest.mark.long)]
 )
 def test_the_faults_with_state_and_tiers_show_without_cachelaw(release, wrong):
     script = ROOT / "examples" / "findings" / "vllm_state_and_tiers.py"
@@ -44,7 +44,7 @@ def test_the_faults_with_state_and_tiers_show_without_cachelaw(release, wrong):
         [*program("vllm", release, "python"), script], capture_output=True, text=True
     )
     assert (done.returncode, done.stdout.count("WRONG")) == (0, wrong)
-    assert done.stdout.count("ok    control") == 7
+    assert done.stdout.count("ok    control") == 9
 
 
 @pytest.mark.parametrize(

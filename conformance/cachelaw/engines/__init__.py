@@ -99,6 +99,9 @@ def _load_bundled(engine: str, wanted: Sequence[str]) -> list[Adapter]:
 def _load_users(source: str, attribute: str) -> tuple[str, list[Adapter]]:
     if str(Path.cwd()) not in sys.path:
         sys.path.insert(0, str(Path.cwd()))
+    if "Connector" in attribute and importlib.util.find_spec("vllm"):
+        # It keeps vLLM off a GPU's driver, but only if it comes before the connector's imports.
+        importlib.import_module(f"{__name__}.vllm")
     if source.endswith(".py"):
         name, module = Path(source).stem, _import_file(Path(source))
     else:
