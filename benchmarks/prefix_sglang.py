@@ -1,4 +1,4 @@
-"""The trace replay on SGLang's default cache, for prefix_speed.py: TRACE REQUESTS BLOCKS.
+"""The trace replay on SGLang's default cache, for prefix_speed.py: BLOCKS, and .npz as input.
 
 SGLang evicts whole nodes, so its hits differ from vLLM's and ours. It also writes a slot for every
 token where they write a table of blocks.
@@ -7,21 +7,18 @@ token where they write a table of blocks.
 # ruff: noqa: E402 - SGLang can be imported only after the stand-in for torchvision is there.
 
 import gc
+import io
 import json
 import sys
 import time
 from array import array
 from collections import deque
 from importlib.metadata import version
-from itertools import islice
-from pathlib import Path
 from unittest.mock import MagicMock
 
+import numpy as np
 import torch
 import transformers.image_processing_utils  # noqa: F401 - so that it sees torchvision missing
-
-from cachelaw.simulation.lines import open_trace
-from cachelaw.simulation.prompts import read_prompts
 
 # torchvision has no part in the cache, and its usual build does not load beside CPU torch.
 for module in ("", ".io", ".transforms", ".transforms.functional", ".transforms.v2"):
@@ -83,10 +80,9 @@ def admit(cache, name, tokens, sampling):
     return request, hit
 
 
-def main(trace, count, num_blocks):
-    with open_trace(Path(trace)) as file:
-        prompts = list(islice(read_prompts(file), int(count)))
-    prompts = [array("q", prompt.astype("int64").tobytes()) for prompt in prompts]
+def main(num_blocks):
+    rows = np.load(io.BytesIO(sys.stdin.buffer.read())).values()
+    prompts = [array("q", row.astype("int64").tobytes()) for row in rows]
     torch.set_num_threads(1)
     cache, sampling = new_cache(int(num_blocks), max(map(len, prompts))), SamplingParams()
     if "rust" not in type(cache.tree_core).__module__.lower():

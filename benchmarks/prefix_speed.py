@@ -4,6 +4,7 @@
 """
 
 import gc
+import io
 import json
 import subprocess
 import sys
@@ -14,6 +15,7 @@ from functools import partial
 from pathlib import Path
 
 import click
+import numpy as np
 from prefix_engines import Vllm, VllmHybrid
 from prefix_scaling import scaling_rows
 from prefix_tensors import tensor_rows
@@ -49,14 +51,10 @@ def trace_rows(trace, count, sglang):
         yield row(title, (adaptive[0], None), (theirs[0], None), count, "request")
     yield row("The same with `lru`, vLLM with xxhash", ours, *fastest, count, "request")
     if sglang:
-        command = [
-            sglang,
-            Path(__file__).with_name("prefix_sglang.py"),
-            trace,
-            str(count),
-            str(blocks),
-        ]
-        outputs = [subprocess.check_output(command).splitlines()[-1] for _ in range(3)]
+        command = [sglang, Path(__file__).with_name("prefix_sglang.py"), str(blocks)]
+        np.savez(packed := io.BytesIO(), *prompts)
+        run = partial(subprocess.check_output, command, input=packed.getvalue())
+        outputs = [run().splitlines()[-1] for _ in range(3)]
         peer = min(map(json.loads, outputs), key=lambda each: each["seconds"])
         title = f"The same, against SGLang {peer['version']}, which hit {peer['hit_tokens']:,}"
         yield row(title, (ours[0], None), (peer["seconds"], None), count, "request")

@@ -20,7 +20,7 @@ class Runs:
     """
 
     def __init__(self) -> None:
-        self.width = [0]  # The bytes of one block's tokens.
+        self.width = array("q", [0])  # The bytes of one block's tokens.
         self.tokens = [bytearray()]
         self.blocks = [bytearray()]  # Four bytes each.
         self.edge = [b""]  # The place where it leaves its parent, its first block and its mark.
