@@ -42,9 +42,8 @@ def test_the_example_adapter_is_short_and_passes(tmp_path):
     done = check(f"{path}:adapter", cwd=tmp_path, histories=50)
     assert done.returncode == 0
     unsupported = {law for law, result in done.results.items() if result["verdict"] != "pass"}
-    needing_more = {
-        law.name for law in contracts()["prefix"].laws if law.needs not in (None, "salt")
-    }
+    has = (None, "salt", "resets")
+    needing_more = {law.name for law in contracts()["prefix"].laws if law.needs not in has}
     assert unsupported == needing_more | {"prefix.follows-profile"}
 
 

@@ -14,6 +14,7 @@ import pytest
 from hypothesis.stateful import invariant, rule, run_state_machine_as_test
 
 from cachelaw import LawMachine, law_tests
+from cachelaw.run.results import severity
 from cachelaw_spec import contracts
 from cachelaw_spec.policy import Access, Pin
 from caches import unruly as adapters
@@ -85,7 +86,8 @@ test_absent = law_tests(command="./absent")
 @pytest.mark.parametrize("test", ["test_file", "test_object"])
 def test_one_line_gives_a_test_for_each_law(session, test):
     cases = {name: case for name, case in session.cases.items() if name.startswith(test)}
-    assert list(cases) == [f"{test}[{law.name}]" for law in contracts()["prefix"].laws]
+    worst_first = sorted(contracts()["prefix"].laws, key=severity)
+    assert list(cases) == [f"{test}[{law.name}]" for law in worst_first]
     assert cases[f"{test}[prefix.hit-is-sound]"] is None
     assert "needs the trait drafts" in cases[f"{test}[prefix.drafts-stay-private]"].get("message")
     assert {case.tag for case in cases.values() if case is not None} == {"skipped"}

@@ -113,9 +113,8 @@ def test_an_operation_needs_its_trait(traits, operation, reason):
 
 def test_the_adapter_in_the_manual_is_a_fifo():
     names = {}
-    exec(
-        (ROOT / "docs/contracts/policy.md").read_text().split("```python")[1].split("```")[0], names
-    )
+    last_block = (ROOT / "docs/contracts/policy.md").read_text().split("```python")[-1]
+    exec(last_block.split("```")[0], names)
     assert search(subject_of(names["ADAPTER"]), effort="quick").findings == {}
     finding, _ = hunt(replace(names["ADAPTER"], profile="lru"), "policy.follows-profile")
     assert finding
