@@ -1,5 +1,6 @@
 """Checking an engine's subjects side by side, each in a fork with a fork of the loaded engine."""
 
+import gc
 import math
 import multiprocessing
 import os
@@ -121,6 +122,9 @@ def _work(index: int, loaded: LoadedSubject, check: Check, pipe: Connection) -> 
     for number in (signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda *_: None)
     signal.signal(signal.SIGTERM, _unwind)
+    # The spec's immutable states are many and have no cycles. Collecting as usual costs a twelfth.
+    gc.freeze()
+    gc.set_threshold(50_000)
     with suppress(KeyboardInterrupt, BrokenPipeError):
         try:
             threading.Thread(target=_end_with_parent, daemon=True).start()
