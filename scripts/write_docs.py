@@ -87,7 +87,11 @@ def blocks(contract: Contract) -> dict[str, str]:
             f"`{trait.name}`",
             f"`{trait.default!r}`",
             trait.metadata["meaning"]
-            + (f" **Duty of the caller:** {duty}" if (duty := trait.metadata["duty"]) else ""),
+            + (
+                f" **If changed, the caller must:** {duty}"
+                if (duty := trait.metadata["duty"])
+                else ""
+            ),
         )
         for trait in fields(contract.traits)
     ]

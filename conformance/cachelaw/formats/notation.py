@@ -140,7 +140,7 @@ def as_text(lines: Iterable[Line]) -> str:
 
 def show_value(value: Any) -> str:
     if is_dataclass(value):
-        return f"({show_fields(value)})"
+        return f"({show_fields(value) or 'default'})"
     if isinstance(value, Mapping):
         return (
             "{"

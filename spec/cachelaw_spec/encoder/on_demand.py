@@ -68,8 +68,8 @@ def _check_rows(wanted: tuple[Row, ...], given: tuple[Row, ...]) -> Iterator[Vio
             yield Violation(law, cause, _describe(ours), _describe(theirs))
             return
     if len(wanted) != len(given):
-        counts = (f"{len(rows)} embeddings" for rows in (wanted, given))
-        yield Violation(HIT_IS_SOUND, "another number of embeddings", *counts)
+        expected, observed = f"{len(wanted)} embeddings", f"{len(given)} embeddings"
+        yield Violation(HIT_IS_SOUND, "another number of embeddings", expected, observed)
 
 
 def _describe(row: Row) -> str:

@@ -13,8 +13,9 @@ MAX_POOL_TOKENS = 1024
 
 @dataclass(frozen=True)
 class Config:
-    """The engine's settings. It must serve a request of `max_length` tokens, so an adapter adds
-    any blocks that the engine needs beyond `num_blocks` for that. The rest are hints."""
+    """The engine's settings. It must serve a request of `max_length` tokens, which is
+    `block_size * num_blocks`, so an adapter adds any further blocks that the engine needs for that.
+    The rest are hints."""
 
     block_size: int
     num_blocks: int

@@ -36,7 +36,7 @@ def forward_pass(state: State) -> State:
 
 
 # When is a hit sound? When each of its slots holds what the request would have computed there:
-# KV of the same prefix, written by the time that it is read, and not before the last reset.
+# KV of the same prefix and salt, written by the time that it is read, and since the last reset.
 
 HIT_IS_SOUND = Law(
     "prefix.hit-is-sound",
@@ -74,8 +74,8 @@ def check_read(read: Read) -> list[Violation]:
     return []
 
 
-# When may a block be evicted, that is, handed out to be written? Never while a request holds it,
-# and not before the unused blocks may have run out (see `eviction`). Which goes is left open.
+# When may a block be evicted, that is, handed out to be written? Never while a request holds it.
+# Otherwise, any block may be once the pool could have filled up since a reset (see `eviction`).
 
 HELD_BLOCKS_ARE_SAFE = Law(
     "prefix.held-blocks-are-safe",
@@ -87,7 +87,10 @@ HELD_BLOCKS_ARE_SAFE = Law(
 
 
 def check_ownership(state: State, name: str, unchanged: Collection[int]) -> Evidence:
-    """After an allocation: the blocks that the request is about to change are its alone."""
+    """After an allocation: the blocks that the request is about to change are its alone.
+
+    It may share one that it leaves `unchanged`, by writing the same KV again (see `merges`).
+    """
     request, own, others = state.requests[name], state.blocks_of(name), state.held_blocks(name)
     if others:
         yield HELD_BLOCKS_ARE_SAFE

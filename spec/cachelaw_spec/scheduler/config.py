@@ -31,7 +31,11 @@ def blocks_to_run(groups: tuple[Group, ...], block_size: int, max_drafts: int, l
 
 @dataclass(frozen=True)
 class Config:
-    """A pool of `num_blocks` usable blocks, which one request may fill, and a step's limits."""
+    """A pool of `num_blocks` usable blocks, which one request may fill, and a step's limits.
+
+    `max_length`, the most tokens in a request, is `block_size * num_blocks` with one group of full
+    attention. With other `layers`, it is what the pool has room for in all groups.
+    """
 
     block_size: int
     num_blocks: int

@@ -7,8 +7,9 @@ them, and fails if one has gone by then. Two promises guard against that.
 
 The **minimum age** protects every item for a while. An item is *used* whenever a commit answers
 with a reference to it, be it new or a hit. To read it is not a use. Until its last use is `min_age`
-ticks old, nothing evicts it, however full the cache: a new item then travels with its request.
-At exactly that age the promise ends. It does not hold against a reset.
+ticks old, nothing evicts it, however full the cache: a new item is then not stored, and its request
+has to carry it. At exactly that age the promise ends. It does not hold against a reset. A *tick* is
+the unit of the cache's clock, whatever its length.
 
 A **lease** protects an item for one request, however long that takes. A commit that names a request
 leases all the items that it answers with a reference. They outlast eviction and reset until the
