@@ -254,7 +254,7 @@ def hide_old_items(monkeypatch):
 @pytest.mark.parametrize(
     ("spoil", "failure"),
     [
-        (swap_two_chunks, "wrong read"),
+        (swap_two_chunks, "wrong read|cannot be decoded"),  # The chunks may be those of the tree.
         (view_without_a_pin, "wrong read"),
         (hide_old_items, "lost lease"),
     ],
