@@ -147,6 +147,8 @@ def _unwind(_number: int, _frame: object) -> None:
 
 
 def _end_with_parent() -> None:
+    # A signal that this thread took would not wake the main one from a wait for the engine.
+    signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
     if parent := multiprocessing.parent_process():
         parent.join()
         signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
