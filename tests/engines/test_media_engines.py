@@ -59,7 +59,7 @@ def test_a_public_bug_is_found_and_its_history_passes_once_fixed(tmp_path, fault
 
 def test_a_held_payload_that_wins_is_found_until_it_is_fixed(tmp_path):
     subject, law = "mirrored-lru", "media.sent-payload-wins"
-    flags = "--subject", subject, "--law", law, "--effort", "quick"
+    flags = "--subject", subject, "--law", law, "--effort", "standard"
     assert set(findings("0.30.0", tmp_path, *flags)) == {(subject, law, "the held payload")}
     assert findings("0.31.0", tmp_path, *flags) == {}
 
