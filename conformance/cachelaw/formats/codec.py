@@ -84,7 +84,8 @@ def _refuse_unknown_fields(data: Any, value: Any, path: str) -> None:
         for name, item in data.items():
             if name not in value.__dataclass_fields__:
                 raise ValueError(f"Object contains unknown field `{name}` - at `{path}`")
-            _refuse_unknown_fields(item, getattr(value, name), f"{path}.{name}")
+            if item and isinstance(item, (dict, list)):
+                _refuse_unknown_fields(item, getattr(value, name), f"{path}.{name}")
     elif isinstance(data, list) and data and isinstance(data[0], dict):
         for index, (item, decoded) in enumerate(zip(data, value, strict=False)):
             _refuse_unknown_fields(item, decoded, f"{path}[{index}]")
