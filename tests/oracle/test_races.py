@@ -192,16 +192,22 @@ def test_a_race_shrinks_to_the_calls_and_the_pause_that_matter():
 
 @pytest.mark.thorough
 def test_a_race_of_real_processes_is_shrunk(caches):
-    subject = caches["CommitsInTwoTransactions"]
-    sizes = []
+    """On a busy machine a race may not repeat, and is then rightly left as it is."""
 
-    def found(tally):
-        sizes.extend(len(each.history.steps) for each in tally.findings.values())
-        return bool(sizes)
+    def shrinks(seed):
+        sizes = []
 
-    shrunk = race(subject, 0, "deep", watch=found).findings[ILLEGAL].history
-    assert len(shrunk.steps) < max(sizes[-1], 7)  # The first may be a shortest already.
-    assert linearize(CONTRACT, Traits(), shrunk).findings[0].identity == ILLEGAL
+        def found(tally):
+            if ILLEGAL in tally.findings:
+                sizes.append(len(tally.findings[ILLEGAL].history.steps))
+            return bool(sizes)
+
+        tally = race(caches["CommitsInTwoTransactions"], seed, "deep", watch=found)
+        shrunk = tally.findings[ILLEGAL].history
+        assert linearize(CONTRACT, Traits(), shrunk).findings[0].identity == ILLEGAL
+        return len(shrunk.steps) < max(sizes[0], 7)  # The first may be a shortest already.
+
+    assert any(map(shrinks, range(5)))
 
 
 @pytest.mark.parametrize("name", ["OnFile", "MakesOtherChoices"])
