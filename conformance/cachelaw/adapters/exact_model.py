@@ -162,7 +162,8 @@ class _Memory:
             return []
         index = self._index(slots)
         rows = torch.cat([each[index].reshape(len(slots), -1) for each in self._tensors], 1)
-        least, most = map(_integers, rows.aminmax(dim=1))
+        # `aminmax` would wake torch's threads, however few the rows.
+        least, most = _integers(rows.amin(1)), _integers(rows.amax(1))
         return [a if a == b else exact.mix(a, b) for a, b in zip(least, most, strict=True)]
 
     def write(self, slots: Sequence[int], numbers: Sequence[int]) -> None:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from copy import copy
+from itertools import groupby
 from typing import Any, NamedTuple
 
 from cachelaw_oracle.core.history import Finding, History, Identity, Step
@@ -115,8 +116,10 @@ def perform(
 
     `known_to_hang` names operations that get less time.
     """
-    for operation in operations:
-        if checker.why_invalid(operation) is None:
+    for _, repeats in groupby(operations, id):  # A drain is one step, hundreds of times over.
+        for operation in repeats:
+            if checker.why_invalid(operation) is not None:
+                break
             will_hang = operation_name(type(operation)) in known_to_hang
             checker.observe(operation, subject.driver.step(operation, hurried=will_hang))
     return checker

@@ -1,5 +1,6 @@
 """Builds SGLang's `Scheduler` as its own process does, with queues where its sockets were."""
 
+import gc
 import importlib
 import json
 import logging
@@ -20,14 +21,17 @@ from cachelaw.engines.sglang.whole import device, model, settings
 from cachelaw.errors import EngineError
 from cachelaw_spec.engine import Config
 
-# SGLang would import these during each build, of which they are most of the time.
+# SGLang would import these again in each build, or in each history's first step.
 for _module in (
-    "model_executor.model_runner",
-    "mem_cache.kv_cache_configurator",
-    "mem_cache.unified_radix_cache",
-    "layers.attention.hybrid_linear_attn_backend",
+    "srt.model_executor.model_runner",
+    "srt.mem_cache.kv_cache_configurator",
+    "srt.mem_cache.unified_radix_cache",
+    "srt.layers.attention.hybrid_linear_attn_backend",
+    "srt.layers.attention.dsv4.unified_kv_gate",
+    "kernels.ops.sampling.argmax_jit",
 ):
-    importlib.import_module(f"sglang.srt.{_module}")
+    importlib.import_module(f"sglang.{_module}")
+gc.freeze()  # A build collects garbage, which in a fork would copy every page of the heap.
 
 
 class Socket:

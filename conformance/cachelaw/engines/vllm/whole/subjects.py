@@ -2,9 +2,11 @@
 
 import gc
 import importlib
-from functools import partial
+from functools import cache, partial
 
+import torch
 from vllm import EngineArgs
+from vllm.utils import cpu_resource_utils
 
 from cachelaw.adapters.adapter import Adapter
 from cachelaw.engines.vllm import releases
@@ -61,16 +63,18 @@ def _adapter(subject: str, variant: Variant) -> Adapter:
     return Adapter("engine", client, traits=traits, subject=subject, version=version)
 
 
-def _import_ahead() -> None:
-    """A first start imports for three seconds, which every fork of this process would repeat."""
+def _prepare_forks() -> None:
+    """Do once what each fork of this process would repeat, such as three seconds of imports."""
     config = Config(block_size=2, num_blocks=2, token_budget=2, max_requests=1)
     EngineArgs(**engine_arguments(VARIANTS["sync"], config)).create_engine_config()
     for name in ("renderers.hf", "v1.worker.cpu_worker", "v1.worker.cpu.standalone_model_runner"):
         importlib.import_module(f"vllm.{name}")
     gc.freeze()  # Each start collects garbage.
+    cpu_resource_utils._get_cpu_list = cache(cpu_resource_utils._get_cpu_list)  # It runs lscpu.
+    torch.set_num_threads(1)  # Its tensors are tiny, and subjects run side by side.
 
 
 if ON_CPU:
-    _import_ahead()
+    _prepare_forks()
     copies.install()
 ADAPTERS = [_adapter(*each) for each in VARIANTS.items()]
