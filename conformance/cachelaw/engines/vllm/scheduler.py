@@ -7,7 +7,14 @@ from cachelaw.adapters.adapter import Adapter
 from cachelaw.engines.vllm import releases
 from cachelaw.engines.vllm.releases import since
 from cachelaw.engines.vllm.scheduler_core import VllmScheduler
-from cachelaw.engines.vllm.scheduler_traits import ASYNC, HYBRIDS, STATES, SYNC, TEXT, with_state
+from cachelaw.engines.vllm.scheduler_traits import (
+    ASYNC,
+    STATES,
+    SYNC,
+    TEXT,
+    with_connector,
+    with_state,
+)
 from cachelaw_spec import scheduler
 
 
@@ -18,21 +25,14 @@ def _subjects() -> dict[str, tuple[type[VllmScheduler], scheduler.Traits]]:
         return subjects
     subjects["state"] = (VllmScheduler, with_state(TEXT, STATES))
     peer = import_module("cachelaw.engines.vllm.connectors.peer")
-    hybrid = with_state(TEXT, HYBRIDS) if peer.FAILS_REQUESTS else TEXT
-    hybrid = replace(hybrid, sessions=False, transfers=("peer",), slow_transfers=True)
-    options = hybrid.options + peer.OPTIONS
-    traits = replace(hybrid, loads_fail=True, options=options)
-    subjects["connector"] = (peer.Peer, traits)
-    if not since("0.26.0"):
-        return subjects
-    tier = replace(hybrid, transfers=("host",))
+    traits = with_connector("peer", peer.OPTIONS, windows=since("0.23.0"))
+    subjects["connector"] = (peer.Peer, replace(traits, loads_fail=True))
     offload = import_module("cachelaw.engines.vllm.connectors.offload")
-    options = tuple(dict.fromkeys(tier.options + offload.OPTIONS))
-    traits = replace(tier, loads_fail=since("0.36.0"), options=options)
-    subjects["offload"] = (offload.Offload, traits)
-    simple = import_module("cachelaw.engines.vllm.connectors.simple_offload")
-    traits = replace(tier, options=tier.options + simple.OPTIONS)
-    subjects["simple-offload"] = (simple.SimpleOffload, traits)
+    traits = with_connector("host", offload.OPTIONS, windows=since("0.21.0"))
+    subjects["offload"] = (offload.Offload, replace(traits, loads_fail=since("0.36.0")))
+    if since("0.19.0"):
+        simple = import_module("cachelaw.engines.vllm.connectors.simple_offload")
+        subjects["simple-offload"] = (simple.SimpleOffload, with_connector("host", simple.OPTIONS))
     return subjects
 
 

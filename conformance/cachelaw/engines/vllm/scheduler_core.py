@@ -14,6 +14,8 @@ from vllm.v1.request import Request, RequestStatus
 from cachelaw.adapters.scheduler_loop import SchedulerLoop, Tokens
 from cachelaw.engines.vllm import releases
 from cachelaw.engines.vllm.releases import call, since
+from cachelaw.engines.vllm.scheduler_grammars import Grammars
+from cachelaw.engines.vllm.scheduler_pacing import Pacing
 from cachelaw.engines.vllm.scheduler_plans import Plans
 from cachelaw.engines.vllm.scheduler_setup import block_hasher, new_scheduler
 from cachelaw_spec import scheduler
@@ -29,6 +31,8 @@ class VllmScheduler(SchedulerLoop):
         super().__init__(config)
         self.engine = new_scheduler(config, self.transfer_config())
         self.plans = Plans(self.engine, config)
+        self._pacing = Pacing(self.engine, config)
+        self._grammars = Grammars(config)
         self._clock = count(1)
         self._lengths: dict[str, int] = {}
         """How many tokens each request has, as its client knows."""
@@ -63,13 +67,16 @@ class VllmScheduler(SchedulerLoop):
             )
             for item in (() if kept else prompt.media)
         ]
-        lora = prompt.lora
+        lora, reports_hits = prompt.lora, "events for hits" in self.config.options
         return call(
             Request,
             request_id=name,
             prompt_token_ids=list(prompt.tokens[kept:]),
             sampling_params=vllm.SamplingParams(
-                max_tokens=len(arrival.answer), stop_token_ids=[scheduler.STOP]
+                max_tokens=len(arrival.answer),
+                stop_token_ids=[scheduler.STOP],
+                extra_args={"kv_cache_report_mode": "full"} if reports_hits else None,
+                **self._grammars.settings(arrival),
             ),
             pooling_params=None,
             eos_token_id=None,
@@ -83,7 +90,9 @@ class VllmScheduler(SchedulerLoop):
         )
 
     def add(self, arrival: scheduler.Arrive) -> bool:
-        self.engine.add_request(self.request_for(arrival))
+        request = self.request_for(arrival)
+        self._grammars.start_compiling(request)
+        self.engine.add_request(request)
         self._lengths[arrival.request] = len(arrival.prompt.tokens)
         if arrival.session:
             self._sessions.add(arrival.request)
@@ -108,9 +117,13 @@ class VllmScheduler(SchedulerLoop):
         return bool(done)
 
     def schedule(self) -> tuple[Any, scheduler.Plan] | None:
-        if not getattr(self.engine, "should_schedule", self.engine.has_requests)():
+        has_work = getattr(self.engine, "should_schedule", self.engine.has_requests)
+        if not has_work():
+            self._grammars.finish_compiling()  # The core would wait for that.
+        if not has_work():
             return None
-        output = self.engine.schedule()
+        output = self._pacing.schedule()
+        self._grammars.finish_compiling()
         plan = self.plans.translate(output)
         return (output, self._execute(output, plan)), plan
 

@@ -7,6 +7,7 @@ from vllm.v1 import kv_cache_interface as interface
 from vllm.v1.core import single_type_kv_cache_manager as managers
 
 from cachelaw.engines.vllm import releases
+from cachelaw_spec.kv import common_block_size
 from cachelaw_spec.scheduler import Config, Layers
 
 BLOCK_BYTES = 4096
@@ -18,6 +19,10 @@ _ATTENTION = {
     "chunked-local": "ChunkedLocalAttention",
 }
 _BY_MANAGER = hasattr(interface, "KVCacheGroup")  # From 0.35.
+_FROM_35, _FROM_36 = releases.since("0.35.0"), releases.since("0.36.0")
+WINDOW_OPTIONS = ("retention interval",) * _FROM_35 + ("window hits wait",) * _FROM_36
+STATE_OPTIONS = ("mid-chunk checkpoints", "junction checkpoints") * _FROM_35
+STATE_OPTIONS += ("aligned chunks",) * _FROM_36
 
 
 def kv_cache_config(config: Config) -> Any:
@@ -25,8 +30,8 @@ def kv_cache_config(config: Config) -> Any:
     groups = [_group(f"layer{n}", each, config) for n, each in enumerate(config.layers)]
     names, blocks = [f"layer{n}" for n in range(len(groups))], config.num_blocks + 1
     settings: dict[str, Any] = {"kv_cache_tensors": []}
-    if config.sparse_groups and releases.SPARSE_WINDOWS:
-        settings["prefix_cache_retention_interval"] = 0
+    if releases.SPARSE_WINDOWS:
+        settings["prefix_cache_retention_interval"] = retention_interval(config)
     if releases.takes(interface.KVCacheConfig, "needs_kv_cache_zeroing"):  # From 0.36.
         settings["needs_kv_cache_zeroing"] = bool(config.state_groups)
     if config.host_blocks and hasattr(interface, "KVCacheStage"):  # From 0.35.
@@ -48,17 +53,33 @@ def kv_cache_config(config: Config) -> Any:
     return interface.KVCacheConfig(num_blocks=blocks, kv_cache_groups=groups, **settings)
 
 
+def page_bytes(config: Config) -> int:
+    """What a block of the first layer takes by its own account."""
+    return int(_attention(config.block_size, Layers(), config).page_size_bytes)
+
+
+def retention_interval(config: Config) -> int | None:
+    """vLLM takes a positive one only for a model with windows and no state."""
+    if not config.sparse_groups:
+        return None
+    kinds = {layers.kind for layers in config.layers}
+    is_periodic = "retention interval" in config.options and kinds - {"full"} == {"sliding"}
+    return 2 * common_block_size(config.groups) if is_periodic else 0
+
+
 def _group(name: str, layers: Layers, config: Config) -> Any:
     size = config.block_size * layers.scale
-    layer = _state(size, config) if layers.kind == "state" else _attention(size, layers)
+    layer = _state(size, config) if layers.kind == "state" else _attention(size, layers, config)
     if _BY_MANAGER:
         return interface.KVCacheGroup.from_layers({name: layer})
     return interface.KVCacheGroupSpec([name], layer)
 
 
-def _attention(size: int, layers: Layers) -> Any:
+def _attention(size: int, layers: Layers, config: Config) -> Any:
     shape = {"block_size": size, "num_kv_heads": 1, "head_size": 1, "dtype": torch.float32}
     span = {_SPANS[layers.kind]: layers.span} if layers.span else {}
+    if layers.kind == "sliding" and "window hits wait" in config.options:
+        span["same_step_hits"] = False
     if _BY_MANAGER:
         manager = getattr(managers, f"{_ATTENTION[layers.kind]}Manager")
         return manager.layer_config(interface.AttentionSpec(**shape), **span)
@@ -70,7 +91,15 @@ def _state(size: int, config: Config) -> Any:
     settings = {"num_speculative_blocks": config.max_drafts}
     if "mid-chunk checkpoints" in config.options:
         settings |= {"num_prefill_checkpoint_blocks": 1, "prefill_checkpoint_alignment": 1}
+        if "aligned chunks" in config.options and _can_align_to_two(config):
+            settings |= {"prefill_checkpoint_alignment": 2, "prefill_chunk_alignment": 2}
     if _BY_MANAGER:
         spec = interface.MambaSpec(**shape)
         return managers.MambaManager.layer_config(spec, enable_prefix_caching=True, **settings)
     return interface.MambaSpec(**shape, mamba_cache_mode="align", **settings)
+
+
+def _can_align_to_two(config: Config) -> bool:
+    """vLLM refuses other settings, under which such a prefill might never advance."""
+    has_room = config.token_budget >= 2 + config.max_requests and config.max_chunk not in (1, 2)
+    return has_room and config.block_size % 2 == 0

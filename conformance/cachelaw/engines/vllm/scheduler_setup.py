@@ -16,9 +16,8 @@ from vllm.v1.core.sched.async_scheduler import AsyncScheduler
 from vllm.v1.core.sched.scheduler import Scheduler
 from vllm.v1.structured_output import StructuredOutputManager
 
-from cachelaw.engines.vllm import releases
+from cachelaw.engines.vllm import releases, scheduler_grammars, scheduler_groups, scheduler_pacing
 from cachelaw.engines.vllm.releases import call, takes
-from cachelaw.engines.vllm.scheduler_groups import kv_cache_config
 from cachelaw_spec.scheduler import Config
 from cachelaw_spec.scheduler.config import MAX_POOL_TOKENS
 
@@ -77,14 +76,19 @@ _SCHEDULER_SETTINGS: dict[str, dict[str, Any]] = {
         "cache_aware_admission_threshold": 0.0,
     },
     "one load at a time": {"max_num_inflight_kv_loads": 1},
+    "one new load a step": {"max_async_kv_loads_per_step": 1},
 }
 OPTIONS = (
     *("pipeline", "eagle", "events", "statistics"),
+    *["events for hits"] * releases.since("0.26.0"),
     *(
         option
         for option, settings in _SCHEDULER_SETTINGS.items()
         if all(takes(configs.SchedulerConfig, name) for name in settings)
     ),
+    *scheduler_pacing.OPTIONS,
+    *scheduler_grammars.OPTIONS,
+    *scheduler_groups.WINDOW_OPTIONS,
 )
 
 
@@ -97,7 +101,7 @@ def block_hasher(scheduler: Any) -> Any:
 
 def new_scheduler(config: Config, transfer: dict[str, Any] | None = None) -> Any:
     """`transfer` has the arguments of a `KVTransferConfig`, for a scheduler with a connector."""
-    whole, caches = _vllm_config(config, transfer), kv_cache_config(config)
+    whole, caches = _vllm_config(config, transfer), scheduler_groups.kv_cache_config(config)
     block_size = hash_size = whole.cache_config.block_size
     if hasattr(kv_cache_utils, "resolve_cache_hit_alignment_tokens"):  # From 0.35.
         block_size, hash_size = kv_cache_utils.resolve_kv_cache_block_sizes(caches, whole)
@@ -112,6 +116,7 @@ def new_scheduler(config: Config, transfer: dict[str, Any] | None = None) -> Any
         structured_output_manager=StructuredOutputManager(whole),
         block_size=block_size,
         hash_block_size=hash_size,
+        include_finished_set=scheduler_pacing.INTERVAL in config.options,  # Ranks need it.
         log_stats="statistics" in config.options,
         collect_stats="statistics" in config.options,
     )
@@ -176,7 +181,7 @@ def _cache_config(config: Config) -> Any:
         block_size=min(group.block_size for group in config.groups),
         num_gpu_blocks=config.num_blocks + 1,
         enable_prefix_caching=True,
-        prefix_cache_retention_interval=0 if config.sparse_groups else None,
+        prefix_cache_retention_interval=scheduler_groups.retention_interval(config),
         prefix_match_unit=config.block_size if partial else None,
         mamba_cache_mode="align" if config.state_groups else "none",
         mamba_block_size=next((group.block_size for group in config.state_groups), None),
@@ -185,7 +190,7 @@ def _cache_config(config: Config) -> Any:
 
 
 def _scheduler_config(config: Config, stages: int, is_async: bool) -> Any:
-    settings = {}
+    settings = scheduler_pacing.settings(config, stages)
     if config.requested_encoder_cache:
         settings["encoder_cache_size"] = config.requested_encoder_cache
     for option in config.options:

@@ -1,11 +1,13 @@
 """What the schedulers of this release of vLLM support."""
 
 from dataclasses import replace
+from typing import Literal
 
 from vllm.v1.core.sched.scheduler import Scheduler
 
 from cachelaw.engines.vllm import releases
 from cachelaw.engines.vllm.releases import since, takes
+from cachelaw.engines.vllm.scheduler_groups import STATE_OPTIONS
 from cachelaw.engines.vllm.scheduler_setup import OPTIONS
 from cachelaw_spec import scheduler
 from cachelaw_spec.scheduler.traits import Layouts
@@ -13,7 +15,7 @@ from cachelaw_spec.scheduler.traits import Layouts
 _WINDOWS: Layouts = (("full", "sliding"), ("sliding", "full"), ("sliding",))
 _MORE_WINDOWS: Layouts = (("full", "sliding", "sliding"),) if releases.MIXES_WINDOWS else ()
 _CHUNKS: Layouts = (("full", "chunked-local"),) if since("0.35.0") else ()  # With EAGLE too.
-HYBRIDS: Layouts = (("full", "state"), ("full", "state"), ("full", "sliding"))
+_HYBRIDS: Layouts = (("full", "state"), ("full", "state"), ("full", "sliding"))
 STATES: Layouts = (
     ("full", "state"),  # The usual one, so it is drawn three times as often.
     ("full", "state"),
@@ -24,7 +26,6 @@ STATES: Layouts = (
     ("full", "state", "sliding"),
 )
 _SCALES = ((2, 2), (2, 2), (4, 4), (1, 2), (2, 2, 2)) if since("0.35.0") else ()
-_CHECKPOINTS = ("mid-chunk checkpoints", "junction checkpoints") if since("0.35.0") else ()
 
 SYNC = scheduler.Traits(
     salt=True,
@@ -61,5 +62,17 @@ TEXT = replace(
 
 def with_state(traits: scheduler.Traits, layouts: Layouts) -> scheduler.Traits:
     """The same for models with recurrent layers."""
-    options = traits.options + _CHECKPOINTS
+    options = traits.options + STATE_OPTIONS
     return replace(traits, state=True, layouts=layouts, scales=_SCALES, options=options)
+
+
+def with_connector(
+    other_end: Literal["host", "peer"], options: tuple[str, ...], windows: bool = True
+) -> scheduler.Traits:
+    """Before 0.23, vLLM's scheduler asserts that no state is ever loaded."""
+    traits = replace(TEXT, layouts=(("full", "sliding"),) * windows)
+    traits = with_state(TEXT, _HYBRIDS) if since("0.23.0") else traits
+    options = tuple(dict.fromkeys(traits.options + options))
+    return replace(
+        traits, sessions=False, transfers=(other_end,), slow_transfers=True, options=options
+    )

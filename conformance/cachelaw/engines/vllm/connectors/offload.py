@@ -1,108 +1,75 @@
 """Both halves of `OffloadingConnector`, with only the mover of bytes replaced."""
 
-from collections.abc import Iterator
+from importlib import import_module
 from typing import Any
 
 import torch
-from vllm.v1.kv_offload import base
-from vllm.v1.kv_offload.cpu.spec import CPUOffloadingSpec
+from vllm.v1.kv_offload import cpu
 
-from cachelaw.adapters.scheduler_device import Device
+from cachelaw.engines.vllm import scheduler_groups
+from cachelaw.engines.vllm.connectors.offload_mover import Mover
 from cachelaw.engines.vllm.connectors.real_worker import WithRealWorkerHalf
+from cachelaw.engines.vllm.releases import since
 from cachelaw.engines.vllm.scheduler_groups import BLOCK_BYTES
 from cachelaw_spec import scheduler
 
-_SETTINGS: dict[str, dict[str, Any]] = {
-    "arc": {"eviction_policy": "arc"},
-    "stores answers": {"offload_prompt_only": False},
-    "stores on second use": {"store_threshold": 2},
-    "stores on preemption": {"store_trigger": "on_preemption"},
-    "chunks of two blocks": {"blocks_per_chunk": 2},
-    "synchronous loads": {"sync_load_budget_bytes": 4 * BLOCK_BYTES},
-    "events": {"self_describing_kv_events": True},
+_CHUNKS = "chunks of two blocks"
+_SETTINGS: dict[str, tuple[str, dict[str, Any]]] = {
+    "arc": ("0.15.0", {"eviction_policy": "arc"}),
+    "stores answers": ("0.23.0", {"offload_prompt_only": False}),
+    "stores on second use": ("0.18.0", {"store_threshold": 2}),
+    "stores on preemption": ("0.35.0", {"store_trigger": "on_preemption"}),
+    _CHUNKS: ("0.15.0", {"blocks_per_chunk": 2}),
+    "synchronous loads": ("0.35.0", {"sync_load_budget_bytes": 4 * BLOCK_BYTES}),
+    "events": ("0.24.0", {"self_describing_kv_events": True}),
 }
-OPTIONS = tuple(_SETTINGS)
+"""Each option's first release, and its part of `kv_connector_extra_config`."""
+OPTIONS = tuple(option for option, (first, _) in _SETTINGS.items() if since(first))
+
+_Spec: Any = getattr(cpu, "CPUOffloadingSpec", None)  # Until 0.18.
+_Spec = _Spec or import_module(f"{cpu.__name__}.spec").CPUOffloadingSpec
 
 
-class Mover(base.OffloadingWorker):  # type: ignore[misc]
-    """Like the real one, it has a stream for stores, for loads, and for loads that are awaited."""
+class PlayedSpec(_Spec):  # type: ignore[misc]
+    mover: Mover
 
-    device: Device
-    requests: dict[int, str]
-
-    def __init__(self, caches: Any, blocks_per_chunk: int) -> None:
-        self._first_address = caches.tensors[0].tensor.data_ptr()
-        self._blocks_per_chunk = blocks_per_chunk
-
-    def submit_store(self, job_id: int, on_device: Any, on_host: Any) -> bool:
-        self.device.store(job_id, self._pairs(on_device, on_host), stream="stores")
-        return True
-
-    def submit_load(
-        self, job_id: int, on_host: Any, on_device: Any, expedited: bool = False
-    ) -> bool:
-        pairs = ((source, target) for target, source in self._pairs(on_device, on_host))
-        stream = "awaited loads" if expedited else "loads"
-        self.device.load(job_id, pairs, [self.requests[job_id]], stream=stream)
-        return True
-
-    def get_finished(self) -> list[Any]:
-        return [base.TransferResult(*each) for each in self.device.poll()]
-
-    def wait(self, job_ids: set[int]) -> None:
-        self.device.wait(job_ids)
-
-    make_compute_wait = wait
-
-    def _pairs(self, on_device: Any, on_host: Any) -> Iterator[tuple[int, int]]:
-        """Each block of the device with its place on the host, where a chunk has several."""
-        if hasattr(on_device, "ptrs"):  # From 0.35.
-            blocks = (int(address) - self._first_address for address in on_device.ptrs)
-            counts = on_device.group_block_counts
-        else:
-            blocks, counts = (int(block) for block in on_device.block_ids), on_device.group_sizes
-        size, chunks = self._blocks_per_chunk, iter(on_host.block_ids.tolist())
-        for count, first in zip(counts, on_device.block_indices, strict=True):
-            for index in range(first, first + count):
-                if index == first or index % size == 0:
-                    chunk = next(chunks)
-                yield next(blocks), chunk * size + index % size
-
-
-class PlayedSpec(CPUOffloadingSpec):  # type: ignore[misc]
     def get_worker(self, kv_caches: Any) -> Mover:
-        return Mover(kv_caches, self.blocks_per_chunk)
+        return self.mover
 
 
 class Offload(WithRealWorkerHalf):
     def __init__(self, config: scheduler.Config) -> None:
         super().__init__(config)
         # A byte for each block, so that an address says which block it is.
-        memory = base.CanonicalKVCacheTensor(
-            torch.empty((config.num_blocks + 1, 1), dtype=torch.int8), 1
-        )
-        groups = [[base.CanonicalKVCacheRef(0, 1)] for _ in config.layers]
-        self.worker.connector_worker._init_worker(base.CanonicalKVCaches([memory], groups))
-        self._mover = self.worker.connector_worker.worker
-        self._mover.device = self.device
+        memory = torch.empty((config.num_blocks + 1, 1), dtype=torch.int8)
+        self._mover = Mover(1 + (_CHUNKS in config.options), memory.data_ptr())
+        self._mover.device, self._half = self.device, self.worker.connector_worker
+        if hasattr(self._half, "_init_worker"):  # From 0.25.
+            self._half.spec.mover = self._mover
+            self._half._init_worker(_canonical(memory, len(config.layers)))
+        else:
+            self._half.worker = self._mover
 
     def transfer_config(self) -> dict[str, Any]:
+        size = BLOCK_BYTES if since("0.20.0") else scheduler_groups.page_bytes(self.config)
         extra = {
             "spec_name": PlayedSpec.__name__,
             "spec_module_path": __name__,
-            "cpu_bytes_to_use": max(2, self.config.host_blocks) * BLOCK_BYTES,
+            "cpu_bytes_to_use": max(2, self.config.host_blocks) * size,
         }
         for option in self.config.options:
-            extra |= _SETTINGS.get(option, {})
+            extra |= _SETTINGS[option][1] if option in _SETTINGS else {}
         if self.config.state_groups:  # It refuses this with a recurrent state.
             extra.pop("store_trigger", None)
         if "store_trigger" in extra:  # Which always stores answers, and refuses to be told so.
             extra.pop("offload_prompt_only", None)
+        if not since("0.26.0") and extra.pop("blocks_per_chunk", None):
+            extra["block_size"] = 2 * self.config.block_size
         return {"kv_connector": "OffloadingConnector", "kv_connector_extra_config": extra}
 
     def start_loads(self, output: Any) -> None:
-        jobs = output.kv_connector_metadata.load_jobs
-        self._mover.requests = {job: each.req_id for job, each in jobs.items()}
+        jobs = getattr(output.kv_connector_metadata, "load_jobs", None)  # From 0.21.
+        self._mover.request_of = lambda job: jobs[job].req_id if jobs else self._half._jobs[job][0]
         super().start_loads(output)
 
     def held_on_host(self) -> int:
@@ -112,3 +79,9 @@ class Offload(WithRealWorkerHalf):
             return 0
         used = manager._num_allocated_chunks - len(manager._free_list)
         return int(used - manager._num_evictable_cache_chunks)
+
+
+def _canonical(memory: torch.Tensor, groups: int) -> Any:
+    base = import_module("vllm.v1.kv_offload.base")
+    references = [[base.CanonicalKVCacheRef(0, 1)] for _ in range(groups)]
+    return base.CanonicalKVCaches([base.CanonicalKVCacheTensor(memory, 1)], references)

@@ -3,7 +3,7 @@
 It loads a request's `remote_tokens` once, in the background, and may send a finished prompt on.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from vllm.distributed.kv_transfer.kv_connector.v1 import base
@@ -16,8 +16,9 @@ from cachelaw.engines.vllm.scheduler_core import VllmScheduler
 from cachelaw_spec import scheduler
 from cachelaw_spec.kv import Table, common_block_size
 
-OPTIONS = ("sends", "fails by block")
-FAILS_REQUESTS = takes(KVConnectorOutput, "failed_recving")
+_DIVERGES = hasattr(base.KVConnectorBase_V1, "supports_divergent_local_hybrid_hits")
+OPTIONS = ("sends", "fails by block") + ("brings a missing state",) * _DIVERGES
+_FAILS_REQUESTS = takes(KVConnectorOutput, "failed_recving")
 """From 0.31. Before, a failure names blocks, which works with one KV group only."""
 
 
@@ -42,6 +43,11 @@ class PeerConnector(base.KVConnectorBase_V1, base.SupportsHMA):  # type: ignore[
         super().__init__(vllm_config, role, kv_cache_config)
         self.offered: dict[str, int] = {}
         self._orders = Orders()
+
+    @property
+    def supports_divergent_local_hybrid_hits(self) -> bool:
+        """As NIXL's does, a load then goes on from attention's hit, even if no state is there."""
+        return "brings a missing state" in self.config.options
 
     def get_num_new_matched_tokens(
         self, request: Any, num_computed_tokens: int
@@ -103,6 +109,10 @@ class Peer(VllmScheduler):
             request.kv_transfer_params = {"do_remote_prefill": True}
         return request
 
+    def step(self, operation: scheduler.Step) -> scheduler.Outcome:
+        can_fail = _FAILS_REQUESTS or len(self.config.layers) == 1
+        return super().step(operation if can_fail else replace(operation, fails=()))
+
     def start_loads(self, output: Any) -> None:
         for part in output.kv_connector_metadata.receives:
             self.device.receive(("receive", part), *part)
@@ -115,7 +125,7 @@ class Peer(VllmScheduler):
         ended: list[Any] = self.device.poll()
         for (kind, part), succeeded in ended:
             (sent if kind == "send" else received).add(part.request)
-            if not succeeded and (by_block or not FAILS_REQUESTS):
+            if not succeeded and (by_block or not _FAILS_REQUESTS):
                 group, span = self.config.groups[0], part.positions
                 addresses = group.addresses(part.tables[0], span.start, span.stop)
                 invalid.update(block for block, _ in addresses.values())

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from vllm.distributed.kv_transfer.kv_connector.v1.base import KVConnectorRole
+from vllm.distributed.kv_transfer.kv_connector.v1.base import KVConnectorBase_V1, KVConnectorRole
 from vllm.v1.outputs import KVConnectorOutput
 
-from cachelaw.engines.vllm.releases import call
+from cachelaw.engines.vllm.releases import call, takes
 from cachelaw.engines.vllm.scheduler_core import VllmScheduler
 from cachelaw_spec import scheduler
 
@@ -21,7 +21,10 @@ class WithRealWorkerHalf(VllmScheduler):
         )
 
     def flush(self, output: Any) -> None:
-        self.worker.handle_preemptions(output.kv_connector_metadata)
+        if not takes(KVConnectorBase_V1.handle_preemptions, "preempted_req_ids"):  # From 0.19.
+            self.worker.handle_preemptions(output.kv_connector_metadata)
+        elif output.preempted_req_ids:
+            self.worker.handle_preemptions(output.preempted_req_ids)
         self.worker.bind_connector_metadata(output.kv_connector_metadata)
 
     def start_loads(self, output: Any) -> None:
@@ -35,13 +38,14 @@ class WithRealWorkerHalf(VllmScheduler):
             failed = results.failed_recving
         else:
             (sent, received), failed = self.worker.get_finished(output.finished_req_ids), set()
+        has_notes = hasattr(self.worker, "build_connector_worker_meta")  # From 0.18.
         finished = call(
             KVConnectorOutput,
             finished_sending=sent or None,
             finished_recving=received or None,
             failed_recving=failed,
             invalid_block_ids=self.worker.get_block_ids_with_load_errors(),
-            kv_connector_worker_meta=self.worker.build_connector_worker_meta(),
+            kv_connector_worker_meta=has_notes and self.worker.build_connector_worker_meta(),
         )
         self.worker.clear_connector_metadata()
         return finished

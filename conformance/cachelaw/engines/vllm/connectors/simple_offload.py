@@ -1,5 +1,6 @@
 """The scheduler half of `SimpleCPUOffloadConnector`. Its worker half needs CUDA, and is played."""
 
+from contextlib import suppress
 from typing import Any
 
 from vllm.v1.outputs import KVConnectorOutput
@@ -25,6 +26,11 @@ class SimpleOffload(VllmScheduler):
             "lazy_offload": "lazy" in self.config.options,
         }
         return {"kv_connector": "SimpleCPUOffloadConnector", "kv_connector_extra_config": extra}
+
+    def forget(self, reset: scheduler.Reset) -> bool:
+        with suppress(NotImplementedError):  # Which is how it refuses, before 0.24.
+            return super().forget(reset)
+        return False
 
     def flush(self, output: Any) -> None:
         if output.kv_connector_metadata.need_flush:
