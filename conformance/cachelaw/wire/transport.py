@@ -107,6 +107,12 @@ class InProcess:
         self._server.close()
 
 
+_DEFAULTS = {
+    "PYTHONHASHSEED": "0",  # An engine that iterates over a set does so alike in every run.
+    "OMP_NUM_THREADS": "1",  # Tensors are tiny here, and torch's threads only get in the way.
+}
+
+
 class Supervised:
     """See `fork_server` for the other side."""
 
@@ -126,9 +132,8 @@ class Supervised:
                 stderr=self._output,
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,
-                # An engine that iterates over a set must do so alike in every run of a seed.
-                # A killed one cannot remove its temporary files, so they go where we can.
-                env={"PYTHONHASHSEED": "0", **os.environ, **imports, "TMPDIR": self._scratch.name},
+                # A killed engine cannot remove its temporary files, so they go where we can.
+                env={**_DEFAULTS, **os.environ, **imports, "TMPDIR": self._scratch.name},
             )
         try:
             self.threads = Threads(self._await_load(self._control).left_threads)
