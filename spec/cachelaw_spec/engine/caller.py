@@ -64,6 +64,8 @@ def _why_unsupported(state: State, send: Send) -> str | None:
     for trait, is_used in used.items():
         if is_used and not getattr(state.traits, trait):
             return f"this engine does not have the trait `{trait}`"
+    if unknown := set(state.config.options) - set(state.traits.options):
+        return f"this engine has no option {min(unknown)!r}"
     return None
 
 

@@ -39,6 +39,8 @@ class Config:
     """No step ends inside a media item."""
     host_blocks: int = 0
     """The size of a second tier, for an engine that has one."""
+    options: tuple[str, ...] = ()
+    """The engine's own switches that are on, from its trait `options`. No law depends on them."""
 
     def __post_init__(self) -> None:
         if min(self.block_size, self.num_blocks) < 1 or not 2 <= self.max_length <= MAX_POOL_TOKENS:

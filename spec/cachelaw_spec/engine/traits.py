@@ -32,6 +32,9 @@ class Traits:
         False, "It is slow to build, so it is built once for a configuration and then forked."
     )
     block_sizes: tuple[int, ...] = trait((1, 2, 4), "The block sizes to test with.")
+    options: tuple[str, ...] = trait(
+        (), "The engine's own switches, which histories turn on in any combination."
+    )
 
     def __post_init__(self) -> None:
         if not 1 <= len(self.layers) <= 16:

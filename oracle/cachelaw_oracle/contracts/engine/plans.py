@@ -33,6 +33,7 @@ def plans(draw: DrawFn, traits: Traits) -> Plan:
         largest = min(pick(draw, (2, chunk, chunk + 1, budget, budget + 1)), config.max_length // 2)
         whole = traits.whole_items and largest <= budget and one_in(draw, 3)
         config = replace(config, max_item_tokens=largest, whole_items=whole)
+    config = replace(config, options=tuple(x for x in traits.options if one_in(draw, 3)))
     features = {name for name in FEATURES if one_in(draw, 3)}
     features |= {name for name in ("lora", "host_tier") if not one_in(draw, 4)}
     return Plan(config, frozenset(name for name in features if getattr(traits, name)))

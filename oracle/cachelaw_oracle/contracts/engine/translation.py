@@ -43,7 +43,7 @@ def misfit(history: History, traits: engine.Traits) -> tuple[bool, bool, bool]:
 def _whole_config(history: History) -> engine.Config:
     old: scheduler.Config = history.config
     same = {f.name: getattr(old, f.name) for f in fields(engine.Config) if hasattr(old, f.name)}
-    same["num_blocks"] = old.max_length // old.block_size
+    same |= {"num_blocks": old.max_length // old.block_size, "options": ()}
     return engine.Config(**same, overlaps=old.plans_in_flight > 1)
 
 

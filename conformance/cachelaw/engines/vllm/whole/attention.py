@@ -77,7 +77,7 @@ class ExactBackend(backend.AttentionBackend):  # type: ignore[misc]
 
     @classmethod
     def supported_kv_cache_layouts(cls) -> tuple[Any, ...]:
-        return (KVCacheLayout.LBHNC,)
+        return (KVCacheLayout.LBHNC, KVCacheLayout.BLHNC)
 
 
 class _StateBuilder(_Builder):

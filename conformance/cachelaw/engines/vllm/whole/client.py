@@ -5,13 +5,13 @@ import itertools
 import os
 from typing import Any
 
-from vllm import EngineArgs, LLMEngine, SamplingParams
+from vllm import LLMEngine, SamplingParams
 from vllm.distributed.kv_transfer import ensure_kv_transfer_shutdown
 from vllm.lora.request import LoRARequest
 from vllm.sampling_params import RequestOutputKind
 
 from cachelaw.engines.vllm.whole import copies, files
-from cachelaw.engines.vllm.whole.settings import Variant, engine_arguments
+from cachelaw.engines.vllm.whole.settings import Variant, vllm_config
 from cachelaw.engines.vllm.whole.start import SCRATCH
 from cachelaw_spec import engine as spec
 from cachelaw_spec.engine import Outcome, Output
@@ -25,7 +25,9 @@ class Client:
     """One new engine, with its front end, core and worker in this process."""
 
     def __init__(self, variant: Variant, config: spec.Config) -> None:
-        self._engine = LLMEngine.from_engine_args(EngineArgs(**engine_arguments(variant, config)))
+        self._engine = LLMEngine.from_vllm_config(
+            vllm_config(variant, config), disable_log_stats=True
+        )
         self._engine.engine_core._finalizer.detach()  # See `close`.
         self._core = self._engine.engine_core.engine_core
         self._runner = self._core.model_executor.driver_worker.model_runner

@@ -24,7 +24,9 @@ def word(token: int) -> str:
     return IMAGE_WORD if token == PLACEHOLDER else f"t{token:03}"
 
 
-def model_settings(layers: Sequence[Layer], item_tokens: int = 0) -> dict[str, Any]:
+def model_settings(
+    layers: Sequence[Layer], item_tokens: int = 0, wide_windows: bool = False
+) -> dict[str, Any]:
     """The part of config.json that tells one exact model from another."""
     is_hybrid = any(layer.kind == "state" for layer in layers)
     name = "ExactVision" if item_tokens else "ExactHybrid" if is_hybrid else "ExactText"
@@ -33,6 +35,7 @@ def model_settings(layers: Sequence[Layer], item_tokens: int = 0) -> dict[str, A
         "num_hidden_layers": len(layers),
         "exact_layers": [(layer.kind, layer.span) for layer in layers],
         "exact_item_tokens": item_tokens,
+        "exact_window_width": 2 * WIDTH if wide_windows else WIDTH,
     }
 
 

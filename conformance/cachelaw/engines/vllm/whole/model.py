@@ -37,7 +37,7 @@ class ExactText(torch.nn.Module, SupportsLoRA):  # type: ignore[misc]
             return attention.StateLayer(vllm_config, prefix, self.exact, index)
         return Attention(
             num_heads=1,
-            head_size=WIDTH,
+            head_size=self.config.exact_window_width if layer.span else WIDTH,
             scale=1.0,
             cache_config=vllm_config.cache_config,
             per_layer_sliding_window=layer.span or None,
@@ -56,7 +56,8 @@ class ExactText(torch.nn.Module, SupportsLoRA):  # type: ignore[misc]
         symbols = input_ids if inputs_embeds is None else inputs_embeds[:, 0]
         hidden = self.embed_input_ids(self.exact.embed(symbols, positions, self._adapters(symbols)))
         for layer in self.layers:
-            hidden = layer(hidden, hidden, hidden)
+            hidden = hidden[:, :1].repeat(1, getattr(layer, "head_size", WIDTH))
+            hidden = layer(hidden, hidden, hidden)[:, :WIDTH]
         return _agreed(hidden)
 
     def _adapters(self, symbols: torch.Tensor) -> Any:
