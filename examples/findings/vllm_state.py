@@ -1,0 +1,94 @@
+"""Faults of vLLM with recurrent state, on its own classes and without cachelaw."""
+
+from vllm_core_loop import STOP, Engine, show
+
+# isort: split
+from vllm.v1.outputs import DraftTokenIds
+
+
+def session_overlaps(overlap):
+    """A state is updated in place by every position that runs, and cannot be rolled back."""
+    engine = Engine(mamba=True, overlap=overlap)
+    engine.add("session", [2] * 5, max_tokens=10, resumable=True)
+    plans = [engine.step(), engine.step(STOP)] + [engine.step() for _ in range(3)]
+    consumed = sum(plan.total_num_scheduled_tokens for plan in plans)
+    engine.add("session", [3, 3], resumable=True)
+    [resumed] = engine.step().scheduled_new_reqs
+    assert resumed.block_ids[1] == plans[0].scheduled_new_reqs[0].block_ids[1]
+    start = resumed.num_computed_tokens
+    return start != consumed and f"it goes on at {start} from the state after {consumed} tokens"
+
+
+def session_with_drafts(accepted):
+    """The state after an accepted draft is one block further, which a new request does not know.
+
+    The worker takes a session's next input for a new request, and reads its state from the entry
+    of its last computed position, at offset 0 (`MambaHybridModelState.add_request`).
+    """
+    engine = Engine(mamba=True, drafts=1)
+    engine.add("session", [2] * 5, max_tokens=2 + accepted, resumable=True)
+    [first] = engine.step().scheduled_new_reqs
+    engine.scheduler.update_draft_token_ids(DraftTokenIds(["session"], [[4]]))
+    assert engine.step(*[4] * accepted, 5).scheduled_spec_decode_tokens == {"session": [4]}
+    states = dict(zip(first.block_ids[1], (6, 7), strict=True))
+    engine.add("session", [3, 3], resumable=True)
+    plan = engine.step()
+    [resumed] = plan.scheduled_new_reqs
+    assert not plan.kv_cache_block_copies
+    start = resumed.num_computed_tokens
+    consumed = states[resumed.block_ids[1][(start - 1) // 16]]
+    return start != consumed and f"it goes on at {start} from the state after {consumed} tokens"
+
+
+def session_in_a_full_pool(spare):
+    """The pool has what vLLM asks for: `max_model_len` of attention, and two states."""
+    engine = Engine(16 + 2 + spare, mamba=True)
+    engine.add("session", [2] * 16, max_tokens=2, resumable=True)
+    engine.run()
+    engine.add("session", [3] * 230, resumable=True)
+    plans = engine.run(100)
+    return not any(plan.num_scheduled_tokens for plan in plans) and "its next input never runs"
+
+
+def shared_part_of_a_block(together):
+    """The worker does a plan's copies as one batch, so none may read what another writes."""
+    engine = Engine(size=32, mamba=True, unit=16)
+    engine.add("first", [2] * 17)
+    engine.run()
+    engine.add("second", [2] * 17 + [3] * 60)
+    plans = [] if together else engine.run()
+    engine.add("third", [2] * 17 + [3] * 60)
+    for plan in plans + engine.run():
+        copies = [tuple(each) for each in plan.kv_cache_block_copies or ()]
+        if {source for source, _ in copies} & {target for _, target in copies}:
+            return f"one batch has the chained copies {copies}"
+    return None
+
+
+def events_for_a_hit(tokens):
+    """A hit's blocks are reported by their hashes, and one that is partly filled has none yet."""
+    engine = Engine(size=32, mamba=True, unit=16, events=True)
+    try:
+        for name in ("first", "again"):
+            engine.add(name, [2] * tokens, kv_cache_report_mode="full")
+            engine.run()
+    except IndexError as error:
+        return f"schedule() raises IndexError: {error}"
+    return None
+
+
+CASES = {
+    "control: a Mamba session": lambda: session_overlaps(False),
+    "a Mamba session that ends on a stop token, async": lambda: session_overlaps(True),
+    "control: a Mamba session after a rejected draft": lambda: session_with_drafts(0),
+    "a Mamba session after an accepted draft": lambda: session_with_drafts(1),
+    "control: a Mamba session with a block to spare": lambda: session_in_a_full_pool(1),
+    "a Mamba session that fills the pool": lambda: session_in_a_full_pool(0),
+    "control: partial hits, one after the other": lambda: shared_part_of_a_block(False),
+    "two partial hits in one step": lambda: shared_part_of_a_block(True),
+    "control: events for a hit of a whole block": lambda: events_for_a_hit(33),
+    "events for a partial hit": lambda: events_for_a_hit(17),
+}
+
+if __name__ == "__main__":
+    show(CASES)

@@ -1,0 +1,154 @@
+"""Faults of vLLM with KV connectors, on its own classes and without cachelaw."""
+
+from unittest.mock import MagicMock
+
+from vllm_core_loop import PAGE, Engine, show
+
+# isort: split
+from vllm.distributed.kv_transfer.kv_connector.v1 import base
+from vllm.distributed.kv_transfer.kv_connector.v1.offloading.common import OffloadingWorkerMetadata
+from vllm.v1.core.sched.output import SchedulerOutput
+from vllm.v1.outputs import KVConnectorOutput
+from vllm.v1.simple_kv_offload.metadata import SimpleCPUOffloadWorkerMetadata
+
+
+def offloading(host_blocks=64):
+    extra = {"cpu_bytes_to_use": host_blocks * PAGE}
+    return {"kv_connector": "OffloadingConnector", "kv_connector_extra_config": extra}
+
+
+def runner_zeroes_before_it_flushes():
+    """The real `execute_model` on a mock of the runner, with a plan that needs no model."""
+    from vllm.v1.worker.gpu.model_runner import GPUModelRunner
+
+    runner = MagicMock()
+    GPUModelRunner.execute_model(runner, SchedulerOutput.make_empty())
+    calls = [name for name, *_ in runner.mock_calls]
+    to_connector = next(n for n, name in enumerate(calls) if name.startswith("kv_connector."))
+    return calls.index("update_requests") < to_connector  # That is where blocks are zeroed.
+
+
+def store_from_a_reused_block(mamba):
+    """A store starts in the step after its plan, and is flushed there if its source is reused."""
+    engine = Engine(10, 96, mamba=mamba, connector=offloading())
+    engine.add("first", [2] * 33)
+    sources = {}
+    for name in ("", "second", "third"):
+        if name:
+            engine.add(name, [len(name)] * 95)
+        for plan in engine.run(3):
+            orders = plan.kv_connector_metadata
+            sources |= {job: each.src_spec.block_ids for job, each in orders.store_jobs.items()}
+            flushed = {int(block) for job in orders.jobs_to_flush or () for block in sources[job]}
+            lost = flushed & set(plan.new_block_ids_to_zero or ())
+            if lost and runner_zeroes_before_it_flushes():
+                return f"blocks {sorted(lost)} are zeroed before their pending stores are flushed"
+    return None
+
+
+def offloaded_at_once(plan):
+    orders = plan.kv_connector_metadata
+    jobs = dict.fromkeys([*orders.load_jobs, *orders.store_jobs], 1)
+    return KVConnectorOutput(
+        finished_recving={job.req_id for job in orders.load_jobs.values()},
+        kv_connector_worker_meta=OffloadingWorkerMetadata(jobs),
+    )
+
+
+def hit_inside_a_chunk(blocks_per_chunk):
+    """A chunk of Mamba blocks holds only the state at its end, so a hit must end there.
+
+    Here the host has lost a chunk of attention, which cuts the hit short. The resets stand for
+    eviction from the device.
+    """
+    stored, loaded = set(), []
+
+    def transfers(plan):
+        orders = plan.kv_connector_metadata
+        for job in orders.store_jobs.values():
+            count, first = job.src_spec.group_sizes[1], job.src_spec.block_indices[1]
+            stored.update(range(first, first + count))
+        loaded.extend(job.dst_spec.block_indices[1] for job in orders.load_jobs.values())
+        return offloaded_at_once(plan)
+
+    connector = offloading(14)
+    connector["kv_connector_extra_config"]["blocks_per_chunk"] = blocks_per_chunk
+    engine = Engine(mamba=2, connector=connector, transfers=transfers)
+    prompts = {"first": [2] * 129, "other": [3] * 33, "longer": [2] * 193, "again": [2] * 129}
+    for name, prompt in prompts.items():
+        engine.add(name, prompt)
+        engine.run()
+        assert engine.scheduler.reset_prefix_cache()
+    never = [(index + 1) * 32 for index in loaded if index not in stored]
+    return never and f"it loads the state after {never[0]} tokens, which was never stored"
+
+
+def one_token_is_loaded(tokens):
+    """A prompt that is loaded whole goes back by a token. At 0, it is looked up again."""
+    engine = Engine(4, 4, size=1, connector=offloading(), transfers=offloaded_at_once)
+    engine.add("first", [2] * tokens)
+    engine.run()
+    assert engine.scheduler.reset_prefix_cache()
+    engine.add("again", [2] * tokens)
+    loads = sum(len(plan.kv_connector_metadata.load_jobs) for plan in engine.run(100))
+    return engine.scheduler.has_unfinished_requests() and f"unfinished after {loads} loads"
+
+
+class Remote(base.KVConnectorBase_V1):
+    """A peer has all but the last token of each prompt, as in disaggregated prefill."""
+
+    def get_num_new_matched_tokens(self, request, num_computed_tokens):
+        return request.num_prompt_tokens - 1 - num_computed_tokens, True
+
+    def build_connector_meta(self, scheduler_output):
+        return base.KVConnectorMetadata()
+
+    def update_state_after_alloc(self, *arguments): ...
+
+    start_load_kv = wait_for_layer_load = save_kv_layer = wait_for_save = update_state_after_alloc
+
+
+def load_in_a_full_pool(drafts):
+    """A load must leave blocks over for a step with drafts, even where none could be used."""
+    connector = {"kv_connector": "Remote", "kv_connector_module_path": __name__}
+    engine = Engine(16, 256, drafts=drafts, connector=connector)
+    engine.add("long", [2] * 250)
+    engine.run(100)
+    status = engine.scheduler.requests["long"].status
+    return status.name == "WAITING" and "its load never starts, in an empty pool"
+
+
+def lazy_stores(host_blocks):
+    """Each store evicts a block that is then wanted on the host again."""
+
+    def transfers(plan):
+        event = plan.kv_connector_metadata.store_event
+        done = SimpleCPUOffloadWorkerMetadata({event: 1}) if event >= 0 else None
+        return KVConnectorOutput(kv_connector_worker_meta=done)
+
+    extra = {"cpu_bytes_to_use": (host_blocks + 1) * PAGE, "lazy_offload": True}
+    connector = {"kv_connector": "SimpleCPUOffloadConnector", "kv_connector_extra_config": extra}
+    engine = Engine(16, 256, overlap=True, connector=connector, transfers=transfers)
+    engine.add("long", [2] * 200)
+    engine.run(2)
+    engine.add("short", [3] * 33)
+    plans = engine.run(200)
+    stored = sum(len(plan.kv_connector_metadata.store_gpu_blocks) for plan in plans)
+    return len(plans) == 200 and f"with no request left, it has stored {stored} blocks and goes on"
+
+
+CASES = {
+    "control: a pending store without Mamba": lambda: store_from_a_reused_block(False),
+    "a pending store with Mamba": lambda: store_from_a_reused_block(True),
+    "control: offloaded states, a block to a chunk": lambda: hit_inside_a_chunk(1),
+    "offloaded states, two blocks to a chunk": lambda: hit_inside_a_chunk(2),
+    "control: two tokens are loaded, blocks of 1": lambda: one_token_is_loaded(2),
+    "one token is loaded, blocks of 1": lambda: one_token_is_loaded(1),
+    "control: a load that fills the pool": lambda: load_in_a_full_pool(0),
+    "a load that fills the pool, with drafts": lambda: load_in_a_full_pool(1),
+    "control: lazy offloading to a large host tier": lambda: lazy_stores(32),
+    "lazy offloading to a small host tier": lambda: lazy_stores(10),
+}
+
+if __name__ == "__main__":
+    show(CASES)
