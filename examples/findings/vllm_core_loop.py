@@ -24,7 +24,7 @@ from vllm.v1.structured_output import StructuredOutputManager
 STOP, PAGE = 9, 4096
 
 
-def kv_cache_config(blocks, size, mamba, drafts):
+def kv_cache_config(blocks, size, mamba, **kernels):
     """`mamba` is how many blocks of attention one of state covers, or 0 for no such layers."""
     attention = interface.AttentionSpec(
         block_size=size, num_kv_heads=1, head_size=1, dtype=torch.float32
@@ -35,7 +35,7 @@ def kv_cache_config(blocks, size, mamba, drafts):
             block_size=size * mamba, shapes=((1,),), dtypes=(torch.float32,)
         )
         layers["mamba"] = managers.MambaManager.layer_config(
-            state, enable_prefix_caching=True, num_speculative_blocks=drafts
+            state, enable_prefix_caching=True, **kernels
         )
     groups = [interface.KVCacheGroup.from_layers({name: each}) for name, each in layers.items()]
     return call(
@@ -51,7 +51,10 @@ def kv_cache_config(blocks, size, mamba, drafts):
 
 
 class Engine:
-    """A real scheduler in the core's loop. `transfers` answers for a connector's worker half."""
+    """A real scheduler in the core's loop. `transfers` answers for a connector's worker half.
+
+    `kernels` are what a Mamba layer tells the scheduler about its kernels.
+    """
 
     def __init__(
         self,
@@ -63,9 +66,11 @@ class Engine:
         unit=None,
         overlap=False,
         drafts=0,
+        scheduling=(),
         events=False,
         connector=None,
         transfers=lambda _plan: None,
+        **kernels,
     ):
         model = configs.ModelConfig(
             model=FOLDER.name, skip_tokenizer_init=True, dtype="float32", max_model_len=length
@@ -77,7 +82,7 @@ class Engine:
                 block_size=size, enable_prefix_caching=True, prefix_match_unit=unit
             ),
             scheduler_config=configs.SchedulerConfig(
-                max_num_batched_tokens=length,
+                **{"max_num_batched_tokens": length, **dict(scheduling)},
                 max_num_seqs=4,
                 max_model_len=length,
                 is_encoder_decoder=False,
@@ -95,7 +100,7 @@ class Engine:
         # What the core works out once it knows the model's layers.
         config.scheduler_config.disable_hybrid_kv_cache_manager = not mamba
         config.cache_config.num_gpu_blocks = blocks + 1
-        caches = kv_cache_config(blocks, size, mamba, drafts)
+        caches = kv_cache_config(blocks, size, mamba, num_speculative_blocks=drafts, **kernels)
         sizes = kv_cache_utils.resolve_kv_cache_block_sizes(caches, config)
         caches.hash_block_size = sizes[1]
         caches.cache_hit_alignment_tokens = kv_cache_utils.resolve_cache_hit_alignment_tokens(
@@ -106,12 +111,18 @@ class Engine:
         self.hasher = kv_cache_utils.get_request_block_hasher(sizes[1], sha256)
         self.depth, self.transfers, self.in_flight = 1 + overlap, transfers, deque()
 
-    def add(self, name, tokens, max_tokens=1, resumable=False, **extra):
+    def add(self, name, tokens, max_tokens=1, resumable=False, priority=0, **extra):
         settings = vllm.SamplingParams(
             max_tokens=max_tokens, stop_token_ids=[STOP], extra_args=extra
         )
         request = Request(
-            name, tokens, settings, None, block_hasher=self.hasher, resumable=resumable
+            name,
+            tokens,
+            settings,
+            None,
+            block_hasher=self.hasher,
+            resumable=resumable,
+            priority=priority,
         )
         self.scheduler.add_request(request)
 

@@ -1,4 +1,4 @@
-"""Two requests that vLLM accepts and never answers, on its own scheduler and without cachelaw.
+"""Requests that vLLM accepts and never answers, on its own scheduler and without cachelaw.
 
 Needs vLLM 0.36. Each case has a twin that differs in one number, and is answered.
 """
@@ -51,7 +51,9 @@ class Tiny(torch.nn.Module):
 vllm.ModelRegistry.register_model("TinyForCausalLM", Tiny)
 
 
-def new_scheduler(length, blocks, block_size, *, unit=None, transfer=None):
+def new_scheduler(
+    length, blocks, block_size, *, unit=None, transfer=None, caching=True, **scheduling
+):
     """vLLM's own planning lays out the pool, and refuses one that it finds too small."""
     model = configs.ModelConfig(
         model=FOLDER.name, skip_tokenizer_init=True, dtype="float32", max_model_len=length
@@ -60,13 +62,16 @@ def new_scheduler(length, blocks, block_size, *, unit=None, transfer=None):
         model_config=model,
         device_config=configs.DeviceConfig("cpu"),
         cache_config=configs.CacheConfig(
-            block_size=block_size, prefix_match_unit=unit, num_gpu_blocks_override=blocks
+            block_size=block_size,
+            prefix_match_unit=unit,
+            num_gpu_blocks_override=blocks,
+            enable_prefix_caching=caching,
         ),
         scheduler_config=configs.SchedulerConfig(
             max_model_len=length,
             is_encoder_decoder=False,
-            max_num_seqs=1,
             async_scheduling=True,
+            **{"max_num_seqs": 1, **scheduling},
         ),
         kv_transfer_config=transfer,
     )
@@ -106,6 +111,14 @@ def work(scheduler, plan):
     return output
 
 
+def run(scheduler, in_flight, steps):
+    for _ in range(steps):
+        plan = scheduler.schedule()
+        in_flight.append((plan, work(scheduler, plan)))
+        if len(in_flight) == 2:
+            scheduler.update_from_output(*in_flight.pop(0))
+
+
 def answers(scheduler, prompts, hash_size):
     """Whether each prompt, sent alone, has its one token within 100 steps."""
     hasher = kv_cache_utils.get_request_block_hasher(hash_size, sha256)
@@ -113,11 +126,7 @@ def answers(scheduler, prompts, hash_size):
     for number, prompt in enumerate(prompts):
         sampling = vllm.SamplingParams(max_tokens=1)
         scheduler.add_request(Request(str(number), prompt, sampling, None, block_hasher=hasher))
-        for _ in range(100):
-            plan = scheduler.schedule()
-            in_flight.append((plan, work(scheduler, plan)))
-            if len(in_flight) == 2:
-                scheduler.update_from_output(*in_flight.pop(0))
+        run(scheduler, in_flight, 100)
     return not scheduler.has_unfinished_requests()
 
 
@@ -138,10 +147,27 @@ def offloaded_prompt(tokens):
     return answers(new_scheduler(8, 9, 1, transfer=transfer), [[3] * tokens] * 2, 1)
 
 
+def two_answers(seconds_apart):
+    """The answers to one prompt are requests with one arrival time. Of such a tie, the victim is
+    the one that has run longest, and without a prefix cache it loses all its work."""
+    scheduling = {"policy": "priority", "max_num_seqs": 2, "long_prefill_token_threshold": 16}
+    scheduler = new_scheduler(
+        128, 9, 16, caching=False, scheduler_reserve_full_isl=False, **scheduling
+    )
+    for number in range(2):
+        sampling = vllm.SamplingParams(max_tokens=3)
+        arrival = 1.0 + number * seconds_apart
+        scheduler.add_request(Request(str(number), [3] * 112, sampling, None, arrival_time=arrival))
+    run(scheduler, [], 2000)
+    return not scheduler.has_unfinished_requests()
+
+
 for title, case, number in [
     ("a prompt of 150 tokens, with partial hits and 9 blocks of 32", partial_checkpoint, 9),
     ("the same with 8 blocks", partial_checkpoint, 8),
     ("an offloaded prompt of 2 tokens, with blocks of 1", offloaded_prompt, 2),
     ("the same of 1 token", offloaded_prompt, 1),
+    ("two requests a second apart, by priority and with no prefix cache", two_answers, 1),
+    ("the same at one time, as with n=2", two_answers, 0),
 ]:
     print("ok   " if case(number) else "FAULT", title, flush=True)

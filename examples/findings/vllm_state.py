@@ -3,6 +3,7 @@
 from vllm_core_loop import STOP, Engine, show
 
 # isort: split
+from vllm.v1.core.single_type_kv_cache_manager import MambaManager
 from vllm.v1.outputs import DraftTokenIds
 
 
@@ -77,6 +78,27 @@ def events_for_a_hit(tokens):
     return None
 
 
+def aligned_chunks(tokens):
+    """Qwen's GDN layers under VLLM_BATCH_INVARIANT=1 end their chunks on multiples of 64.
+
+    No last chunk may have one token, so the chunk before it backs off into its block. From there
+    the next must stop at that block's end, and backs off to where it began.
+    """
+    kernels = {"prefill_chunk_alignment": 64, "prefill_checkpoint_alignment": 64}
+    engine = Engine(
+        64,
+        2048,
+        128,
+        mamba=True,
+        scheduling={"max_num_batched_tokens": 512},
+        num_prefill_checkpoint_blocks=1,
+        **kernels,
+    )
+    engine.add("long", [2] * tokens)
+    done = sum(plan.total_num_scheduled_tokens for plan in engine.run(100))
+    return done < tokens and f"it stays at {done} of {tokens} tokens"
+
+
 CASES = {
     "control: a Mamba session": lambda: session_overlaps(False),
     "a Mamba session that ends on a stop token, async": lambda: session_overlaps(True),
@@ -89,6 +111,9 @@ CASES = {
     "control: events for a hit of a whole block": lambda: events_for_a_hit(33),
     "events for a partial hit": lambda: events_for_a_hit(17),
 }
+if "prefill_chunk_alignment" in MambaManager.Params.__annotations__:  # From 0.36.
+    CASES["control: aligned chunks, two tokens past a block"] = lambda: aligned_chunks(514)
+    CASES["aligned chunks, one token past a block"] = lambda: aligned_chunks(513)
 
 if __name__ == "__main__":
     show(CASES)

@@ -94,11 +94,15 @@ def one_token_is_loaded(tokens):
     return engine.scheduler.has_unfinished_requests() and f"unfinished after {loads} loads"
 
 
-class Remote(base.KVConnectorBase_V1):
-    """A peer has all but the last token of each prompt, as in disaggregated prefill."""
+class Remote(base.KVConnectorBase_V1, base.SupportsHMA):
+    """A peer has all but the last token of a prompt, as in disaggregated prefill, or a part."""
 
     def get_num_new_matched_tokens(self, request, num_computed_tokens):
-        return request.num_prompt_tokens - 1 - num_computed_tokens, True
+        has = request.sampling_params.extra_args.get("remote", request.num_prompt_tokens - 1)
+        return has - num_computed_tokens, True
+
+    def request_finished_all_groups(self, request, block_ids):
+        return False, None
 
     def build_connector_meta(self, scheduler_output):
         return base.KVConnectorMetadata()
@@ -108,14 +112,49 @@ class Remote(base.KVConnectorBase_V1):
     start_load_kv = wait_for_layer_load = save_kv_layer = wait_for_save = update_state_after_alloc
 
 
+REMOTE = {"kv_connector": "Remote", "kv_connector_module_path": __name__}
+
+
 def load_in_a_full_pool(drafts):
     """A load must leave blocks over for a step with drafts, even where none could be used."""
-    connector = {"kv_connector": "Remote", "kv_connector_module_path": __name__}
-    engine = Engine(16, 256, drafts=drafts, connector=connector)
+    engine = Engine(16, 256, drafts=drafts, connector=REMOTE)
     engine.add("long", [2] * 250)
     engine.run(100)
     status = engine.scheduler.requests["long"].status
     return status.name == "WAITING" and "its load never starts, in an empty pool"
+
+
+def once_the_loads_land(engine):
+    requests = engine.scheduler.requests
+
+    def land(_plan):
+        waiting = (name for name, each in requests.items() if "REMOTE" in each.status.name)
+        return KVConnectorOutput(
+            finished_recving={*waiting} - engine.scheduler.finished_recving_kv_req_ids
+        )
+
+    engine.transfers = land
+    engine.run(100)
+    return requests and f"{' and '.join(requests)} have been loaded, and neither ever runs"
+
+
+def urgent_load(policy):
+    """Blocks are reserved for the first load's request, but only the head of the queue is tried."""
+    scheduling = {"policy": policy, "scheduler_reserve_full_isl": False}
+    engine = Engine(16, 256, scheduling=scheduling, connector=REMOTE)
+    engine.add("patient", [2] * 130, priority=1, remote=128)
+    engine.step()
+    engine.add("urgent", [3] * 200, priority=0, remote=96)
+    engine.step()
+    return once_the_loads_land(engine)
+
+
+def loads_that_end_inside_a_block(unit):
+    """To go on from there takes a copy of the state, for which no block has been reserved."""
+    engine = Engine(6, 64, 32, mamba=True, unit=unit, connector=REMOTE)
+    engine.add("first", [2] * 49)
+    engine.add("second", [3] * 49)
+    return once_the_loads_land(engine)
 
 
 def lazy_stores(host_blocks):
@@ -134,7 +173,11 @@ def lazy_stores(host_blocks):
     engine.add("short", [3] * 33)
     plans = engine.run(200)
     stored = sum(len(plan.kv_connector_metadata.store_gpu_blocks) for plan in plans)
-    return len(plans) == 200 and f"with no request left, it has stored {stored} blocks and goes on"
+    goes_on = len(plans) == 200
+    engine.add("longest", [4] * 255)
+    engine.run(200)
+    starves = ", and a long prompt then never starts" * engine.scheduler.has_unfinished_requests()
+    return goes_on and f"with no request left, it has stored {stored} blocks and goes on{starves}"
 
 
 CASES = {
@@ -146,6 +189,10 @@ CASES = {
     "one token is loaded, blocks of 1": lambda: one_token_is_loaded(1),
     "control: a load that fills the pool": lambda: load_in_a_full_pool(0),
     "a load that fills the pool, with drafts": lambda: load_in_a_full_pool(1),
+    "control: two loads, first come first served": lambda: urgent_load("fcfs"),
+    "two loads, the later more urgent": lambda: urgent_load("priority"),
+    "control: two loads of a state, no partial hits": lambda: loads_that_end_inside_a_block(None),
+    "two loads of a state inside a block": lambda: loads_that_end_inside_a_block(16),
     "control: lazy offloading to a large host tier": lambda: lazy_stores(32),
     "lazy offloading to a small host tier": lambda: lazy_stores(10),
 }

@@ -8,7 +8,7 @@ from cachelaw.engines import bundled_engines
 from cachelaw.errors import InputError
 from cachelaw.formats.files import read_json
 from scoreboard import record, runs
-from scoreboard.catalogue import BUGS, CURRENT, ROOT, is_explained
+from scoreboard.catalogue import BUGS, CURRENT, ROOT
 from scoreboard.page import PAGE, Scoreboard
 
 REPORT = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -74,9 +74,8 @@ def explain(reports: tuple[Path, ...]) -> None:
     for path in reports:
         with reading(path) as report:
             problems += [
-                f"{path}: unexplained in {result['engine']}, {result['subject']}: {name}"
-                for result, name, _ in record.findings(report)
-                if not is_explained(result["engine"], result["subject"], name)
+                f"{path}: unexplained in {each.engine}, {each.subject}: {each.name}"
+                for each in record.unexplained(report)
             ]
     if problems:
         raise click.ClickException("\n".join(problems))

@@ -4,6 +4,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 import msgspec
+from packaging.version import Version
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent.parent
@@ -34,6 +35,10 @@ class Bug(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """The fixed release has another fault with this law and cause, so it only gets the history."""
     history_has: tuple[str, ...] = ()
     """If the buggy release has such a fault too: texts that the shrunk history has as JSON."""
+    tries: int = 1
+    """If no text tells them apart: how many histories are kept, for the fixed release to choose."""
+    seeds: int = 1
+    """How many seeds it is sought on. It may be missed on one in ten, but not on seed 0."""
 
     def __post_init__(self) -> None:
         if bool(self.buggy) == bool(self.beyond):
@@ -68,6 +73,8 @@ class Fault(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """The search that meets it, if the standard one on seed 0 does not."""
     release: str = ""
     """The last release that has it, if that is not the current one."""
+    history_has: tuple[str, ...] = ()
+    """If another fault shows as the same: texts that this one's history has as JSON."""
 
     @property
     def seen_on(self) -> str:
@@ -77,9 +84,13 @@ class Fault(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     def history(self) -> Path:
         return ROOT / "examples" / "findings" / "histories" / f"{self.name}.json"
 
-    def explains(self, engine: str, subject: str, finding: str) -> bool:
-        is_there = engine == self.engine and fnmatchcase(subject, self.subject)
-        return is_there and any(fnmatchcase(finding, pattern) for pattern in self.shows_as)
+    def explains(self, engine: str, release: str, subject: str, finding: str) -> bool:
+        """One that has been fixed explains nothing in later releases."""
+        if engine != self.engine or (self.release and Version(release) > Version(self.release)):
+            return False
+        return fnmatchcase(subject, self.subject) and any(
+            fnmatchcase(finding, pattern) for pattern in self.shows_as
+        )
 
 
 BUGS = msgspec.toml.decode((HERE / "bugs.toml").read_bytes(), type=dict[str, list[Bug]])["bug"]
@@ -88,5 +99,5 @@ FAULTS = msgspec.toml.decode((HERE / "faults.toml").read_bytes(), type=dict[str,
 ]
 
 
-def is_explained(engine: str, subject: str, finding: str) -> bool:
-    return any(fault.explains(engine, subject, finding) for fault in FAULTS)
+def is_explained(engine: str, release: str, subject: str, finding: str) -> bool:
+    return any(fault.explains(engine, release, subject, finding) for fault in FAULTS)

@@ -1,7 +1,7 @@
 """Runs in an engine's environment: the standard search, timed until it meets each wanted bug.
 
 `hunt.py ENGINE RELEASE` reads the bugs from standard input. Their law and cause only tell when to
-stop. A fixed release first gets the history that the buggy one gave.
+stop. A fixed release first gets the histories that the buggy one gave.
 """
 
 import sys
@@ -11,6 +11,7 @@ from pathlib import Path
 
 import msgspec
 import psutil
+from msgspec.structs import replace
 
 sys.path.append(str(Path(__file__).parent.parent))
 
@@ -40,35 +41,45 @@ def has_its_marks(finding: Finding, bug: Bug) -> bool:
     return all(mark in text for mark in bug.history_has)
 
 
-def look_for(loaded: LoadedSubject, subjects: int, bugs: list[Bug]) -> dict[Bug, Hunt]:
-    found: dict[Bug, Hunt] = {}
+def look_for(loaded: LoadedSubject, subjects: int, bugs: list[Bug], seed: int) -> dict[Bug, Hunt]:
+    found: dict[Bug, list[Hunt]] = {bug: [] for bug in bugs}
     started = cpu_seconds()
 
     def watch(tally: Tally) -> bool:
         nonlocal started
-        for bug in (bug for bug in bugs if bug not in found):
+        for bug in (bug for bug in bugs if len(found[bug]) < bug.tries):
             for finding in [each for each in tally.findings.values() if is_the_bug(each, bug)]:
                 seconds = cpu_seconds() - started
                 small = shrink(loaded.subject, finding) if has_its_marks(finding, bug) else finding
                 # Another fault has the same cause, or two others met in one step.
-                if not has_its_marks(small, bug) or simpler_fault(loaded.subject, small):
-                    del tally.findings[finding.identity]
-                else:
+                if has_its_marks(small, bug) and not simpler_fault(loaded.subject, small):
                     history = encode_history(small.history, loaded.name)
-                    found[bug] = Hunt(tally.steps, round(seconds, 1), history)
+                    found[bug].append(Hunt(tally.steps, round(seconds, 1), history))
+                if len(found[bug]) < bug.tries:
+                    del tally.findings[finding.identity]
                 started = cpu_seconds() - seconds  # Shrinking is no part of the next bug's time.
-        return len(found) == len(bugs)
+        return all(len(found[bug]) >= bug.tries for bug in bugs)
 
-    tally = search(loaded.subject, watch=watch, shrinks=False, subjects=subjects)
-    return {bug: Hunt(tally.steps) for bug in bugs} | found
+    tally = search(loaded.subject, seed, watch=watch, shrinks=False, subjects=subjects)
+    return {
+        bug: replace(hunts[0], spares=hunts[1:]) if hunts else Hunt(tally.steps)
+        for bug, hunts in found.items()
+    }
 
 
 def try_once_fixed(loaded: LoadedSubject, bug: Bug, searched: Hunt | None) -> Hunt:
     hunt = read_hunt(bug)
     assert hunt, f"the buggy release of {bug.url} has not been run"
-    if hunt.history:
-        history = decode_history(hunt.history)
-        hunt.survives = any(is_the_bug(x, bug) for x in rerun(loaded.subject, history).values())
+
+    def shows(each: Hunt) -> bool:
+        found = rerun(loaded.subject, decode_history(each.history)) if each.history else {}
+        return any(is_the_bug(finding, bug) for finding in found.values())
+
+    def first_to_pass(seed: Hunt) -> Hunt:
+        passing = (each for each in (seed, *seed.spares) if not shows(each))
+        return replace(next(passing, None) or replace(seed, survives=True), spares=[])
+
+    hunt = replace(first_to_pass(hunt), later_seeds=[*map(first_to_pass, hunt.later_seeds)])
     hunt.survives |= bool(searched and searched.history)
     hunt.steps_once_fixed = searched.steps if searched else 0
     return hunt
@@ -84,7 +95,11 @@ def main(engine: str, release: str) -> None:
         for name, bugs in wanted.items():
             loaded = by_name[name]
             sought = [bug for bug in bugs if bug.buggy == release or not bug.shares_its_cause]
-            hunts = look_for(loaded, peers(loaded, subjects), sought) if sought else {}
+            hunts = look_for(loaded, peers(loaded, subjects), sought, 0) if sought else {}
+            for seed in range(1, max(bug.seeds for bug in bugs)):
+                if due := [bug for bug in bugs if bug.buggy == release and seed < bug.seeds]:
+                    for bug, hunt in look_for(loaded, peers(loaded, subjects), due, seed).items():
+                        hunts[bug].later_seeds.append(hunt)
             for bug in bugs:
                 is_buggy = bug.buggy == release
                 write_hunt(

@@ -33,9 +33,9 @@ class Scoreboard:
 
     def problems(self) -> Iterator[str]:
         """Where the catalogue and the measurements disagree."""
-        found = [(x.engine, x.subject, name) for x in self.checks for name in x.findings]
-        for engine, subject, name in found:
-            if not is_explained(engine, subject, name):
+        found = [(x.engine, x.release, x.subject, name) for x in self.checks for name in x.findings]
+        for engine, release, subject, name in found:
+            if not is_explained(engine, release, subject, name):
                 yield f"unexplained in {engine}, {subject}: {name}"
         for engine, release in {(each.engine, each.release) for each in self.checks}:
             if release != CURRENT[engine]:
@@ -50,10 +50,10 @@ class Scoreboard:
             hunt = self.hunts.get(bug)
             if not hunt or (bug.fixed and hunt.steps_once_fixed is None):
                 yield f"not run: {bug.url}"
-            elif not hunt.history:
-                yield f"missed on {bug.buggy}: {bug.url}"
             elif hunt.survives:
                 yield f"still found on {bug.fixed}: {bug.url}"
+            elif not hunt.history or len(hunt.histories) < 0.9 * bug.seeds:
+                yield f"missed on {bug.buggy}: {bug.url}"
 
     def page(self) -> str:
         tables = self.tables()
@@ -125,8 +125,10 @@ def _hunted(bug: Bug, hunt: Hunt) -> tuple[str, ...]:
     elif hunt.steps_once_fixed:
         fixed = f"{bug.fixed}: absent in {hunt.steps_once_fixed:,} steps"
     else:
-        fixed = f"{bug.fixed}: its history passes"
+        fixed = f"{bug.fixed}: its {'history passes' if bug.seeds == 1 else 'histories pass'}"
     buggy = f"{bug.buggy}: {found[0]}"
+    if bug.seeds > 1:
+        buggy += f", on {len(hunt.histories)} of {bug.seeds} seeds"
     return _link(bug.url), bug.fault, buggy, found[1], f"{hunt.steps:,}", fixed
 
 

@@ -6,12 +6,12 @@ An engine's contract has a file with a line for each subject, and a public bug a
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
 from cachelaw_spec import contracts
-from scoreboard.catalogue import CURRENT, FAULTS, HERE, Bug, Fault
+from scoreboard.catalogue import CURRENT, FAULTS, HERE, Bug, Fault, is_explained
 
 Json = dict[str, Any]
 MEASURED = HERE / "measured"
@@ -40,6 +40,15 @@ class Hunt(msgspec.Struct, omit_defaults=True):
     survives: bool = False
     """The fixed release still shows it."""
     steps_once_fixed: int | None = None
+    spares: list["Hunt"] = []
+    """What the search met next, kept until the fixed release has shown which is the bug."""
+    later_seeds: list["Hunt"] = []
+    """The same search of the buggy release, from seed 1 on."""
+
+    @property
+    def histories(self) -> list[Json]:
+        """One for each seed that found it, and not another fault that the fix has left."""
+        return [x.history for x in (self, *self.later_seeds) if x.history and not x.survives]
 
 
 def checks_file(engine: str, contract: str) -> Path:
@@ -74,11 +83,25 @@ def _bytes(path: Path) -> bytes:
     return path.read_text(encoding="utf-8-sig").encode()
 
 
-def findings(report: Json) -> Iterator[tuple[Json, str, Json]]:
-    """Each finding of a report, as its result, its `LAW: CAUSE` and its history."""
+class Found(NamedTuple):
+    engine: str
+    release: str
+    subject: str
+    name: str
+    """As `LAW: CAUSE`."""
+
+
+def findings(report: Json) -> Iterator[tuple[Found, Json]]:
+    """Each finding of a report, with its history."""
     for result in report["results"]:
+        engine, release, _, subject = _origin(result)
         for finding in result["findings"]:
-            yield result, f"{result['law']}: {finding['cause']}", finding["history"]
+            name = f"{result['law']}: {finding['cause']}"
+            yield Found(engine, release, subject, name), finding["history"]
+
+
+def unexplained(report: Json) -> list[Found]:
+    return [found for found, _ in findings(report) if not is_explained(*found)]
 
 
 def take(report: Json) -> list[Checked]:
@@ -94,10 +117,12 @@ def take(report: Json) -> list[Checked]:
 
 def _keep_histories(report: Json) -> None:
     """Those of faults that have none, or a longer one."""
-    for result, name, history in findings(report):
+    for found, history in findings(report):
+        text = msgspec.json.encode(history).decode()
         for fault in FAULTS:
-            is_its = fault.explains(result["engine"], result["subject"], name)
-            if is_its and name == fault.shows_as[0] and _origin(result)[1] == fault.seen_on:
+            is_its = fault.explains(*found) and found.name == fault.shows_as[0]
+            is_its &= all(mark in text for mark in fault.history_has)
+            if is_its and found.release == fault.seen_on:
                 kept = read_history(fault)
                 if not kept or len(history["steps"]) < len(kept["steps"]):
                     fault.history.write_bytes(msgspec.json.encode(history) + b"\n")
@@ -115,7 +140,7 @@ def _whole_searches(report: Json) -> Iterator[Checked]:
             for result in results:
                 laws[_verdict(result)].append(result["law"])
             laws.pop("unsupported", None)
-            found = sorted(each for _, each, _ in findings({"results": results}))
+            found = sorted(each.name for each, _ in findings({"results": results}))
             yield Checked(engine, release, contract, name, subject["histories"], laws, found)
 
 

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from scoreboard.catalogue import is_explained
+from scoreboard.record import unexplained
 from support import ROOT, cachelaw, check, program
 
 pytestmark = pytest.mark.engine
@@ -15,9 +15,7 @@ def search(tmp_path, release, *flags):
     done = check(
         "vllm", "--contract", "scheduler", *flags, cwd=tmp_path, program=program("vllm", release)
     )
-    for result in done.report["results"]:
-        for finding in result["findings"]:
-            assert is_explained("vllm", result["subject"], f"{result['law']}: {finding['cause']}")
+    assert unexplained(done.report) == []
     return done
 
 

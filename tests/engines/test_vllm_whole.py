@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from cachelaw.engines import loads
-from scoreboard.catalogue import FAULTS
+from scoreboard.record import unexplained
 from support import ROOT, cachelaw, check, program
 
 EXACT = "engine.answer-is-exact"
@@ -61,7 +61,7 @@ def test_every_subject_answers_exactly_and_names_its_runner():
     script = ROOT / "tests" / "engines" / "whole_vllm_checks.py"
     done = subprocess.run([*program("vllm", "0.36.0", "python"), script], capture_output=True)
     assert done.returncode == 0, done.stderr.decode()
-    assert b"9 subjects of 0.36.0+StandaloneCPUModelRunner" in done.stdout
+    assert b"10 subjects of 0.36.0+StandaloneCPUModelRunner" in done.stdout
 
 
 @pytest.mark.engine
@@ -83,7 +83,7 @@ def test_every_finding_is_on_the_scoreboard(tmp_path, seed):
         for finding in result["findings"]:
             name = f"{result['law']}: {finding['cause']}"
             assert result["law"] != EXACT or result["subject"] in ("sync", "async"), name
-            assert any(each.explains("vllm", result["subject"], name) for each in FAULTS), name
+    assert unexplained(report) == []
 
 
 @pytest.mark.engine
@@ -91,7 +91,7 @@ def test_every_finding_is_on_the_scoreboard(tmp_path, seed):
 def test_the_stalls_show_without_cachelaw():
     command = [*program("vllm", "0.36.0", "python"), FINDINGS / "vllm_stalls.py"]
     lines = subprocess.run(command, capture_output=True, text=True).stdout.splitlines()
-    assert [line.split()[0] for line in lines] == ["ok", "FAULT", "ok", "FAULT"]
+    assert [line.split()[0] for line in lines] == ["ok", "FAULT"] * 3
 
 
 @pytest.mark.engine

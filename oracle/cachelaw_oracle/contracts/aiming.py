@@ -71,11 +71,15 @@ def near_boundary(draw: DrawFn, block_sizes: Sequence[int], longest: int) -> int
 
 
 def media_items(draw: DrawFn, largest: int, length: int) -> tuple[Media, ...]:
-    """Few identifiers, so that items repeat within a prompt and across requests."""
+    """Few identifiers, so that items repeat within a prompt and across requests.
+
+    Some prompts have items to their end, so that the step which tips the pool also encodes one.
+    """
     items, end = list[Media](), 0
     sizes = {"a": largest, "b": largest, "c": max(1, largest - 1), "d": max(1, largest // 2)}
-    while largest and end < length and len(items) < 3 and not one_in(draw, 6):
-        name = pick(draw, "aabcd")
+    throughout = largest > 0 and one_in(draw, 3)
+    while largest and end < length and (throughout or (len(items) < 3 and not one_in(draw, 6))):
+        name = "abcd"[len(items) % 4] if throughout else pick(draw, "aabcd")
         items.append(Media(name, end + pick(draw, (0, 0, 1, 2)), sizes[name]))
         end = items[-1].offset + sizes[name]
     return tuple(items)

@@ -13,9 +13,15 @@ from cachelaw_spec.scheduler.state import State
 
 
 def encode(state: State, plan: Plan) -> State:
-    """The worker evicts first, and then encodes."""
-    outputs = {item.identifier: item.length for item in _encoded_by(state, plan)}
+    """The worker evicts first, and then fetches and encodes."""
+    items = _fetched_by(state, plan) + _encoded_by(state, plan)
+    outputs = {item.identifier: item.length for item in items}
     return replace(state, encoded=state.encoded.without(plan.evicted).updated(outputs))
+
+
+def _fetched_by(state: State, plan: Plan) -> list[Media]:
+    known = (item for arrival in state.arrivals.values() for item in arrival.prompt.media)
+    return [item for item in known if item.identifier in plan.fetched] if plan.fetched else []
 
 
 def _encoded_by(state: State, plan: Plan) -> list[Media]:
@@ -62,7 +68,7 @@ ENCODER_BUDGET_HOLDS = Law(
     "scheduler.encoder-budget-holds",
     "safety",
     "A step encodes no more than the encoder's budget, and the worker's outputs fit their cache.",
-    premise="a step encodes an item",
+    premise="a step encodes or fetches an item",
     needs="media",
     harm="crash",
 )
@@ -71,7 +77,8 @@ ENCODER_BUDGET_HOLDS = Law(
 def check_budgets(state: State, plan: Plan) -> Evidence:
     """Once the plan's items are encoded."""
     law, config = ENCODER_BUDGET_HOLDS, state.config
-    if computed := sum(item.length for item in _encoded_by(state, plan)):
+    computed = sum(item.length for item in _encoded_by(state, plan))
+    if computed or plan.fetched:
         yield law
         for cause, used, limit in (
             ("too much encoded", computed, config.encoder_budget),

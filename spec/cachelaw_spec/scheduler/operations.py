@@ -151,6 +151,8 @@ class Plan:
     """What it does after the forward pass."""
     free: tuple[int, ...] = added(())
     """Blocks that the scheduler could have given to one more request in this plan."""
+    fetched: tuple[str, ...] = added(())
+    """The identifiers of encoder outputs that come from elsewhere. They take room, and no work."""
 
 
 @dataclass(frozen=True)

@@ -33,6 +33,7 @@ class VllmScheduler(SchedulerLoop):
         self.plans = Plans(self.engine, config)
         self._pacing = Pacing(self.engine, config)
         self._grammars = Grammars(config)
+        self._last_drafts: Tokens = {}
         self._clock = count(1)
         self._lengths: dict[str, int] = {}
         """How many tokens each request has, as its client knows."""
@@ -150,6 +151,8 @@ class VllmScheduler(SchedulerLoop):
 
     def update(self, plan: Any, sampled: Tokens, drafts: Tokens) -> scheduler.Report:
         output, transfers = plan
+        self._grammars.before_sampling(self.engine, output, self._last_drafts)
+        self._last_drafts = drafts
         names = [new.req_id for new in output.scheduled_new_reqs]
         names += output.scheduled_cached_reqs.req_ids
         results = call(

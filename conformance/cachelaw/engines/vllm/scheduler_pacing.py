@@ -39,8 +39,8 @@ class Pacing:
 
 
 class _Ranks:
-    """Data-parallel ranks in lockstep with the real one. They always decode, and now and then have
-    a prompt, which they hold back as it does. A step takes a made-up time, the same in every run.
+    """Data-parallel ranks in lockstep with the real one. They decode, and now and then have a
+    prompt, which they hold back as it does. A step takes a made-up time, the same in every run.
     """
 
     def __init__(self, engine: Any, config: Config) -> None:
@@ -63,4 +63,5 @@ class _Ranks:
             type(own)(1, seconds, done, bool(waiting), waiting, 4, bool(waiting))
             for done, waiting in zip(ran, self._waiting, strict=True)
         ]
-        self._engine.update_dp_state([own._replace(period=seconds), *others], all_idle=False)
+        is_idle = not (self._engine.has_unfinished_requests() or any(self._waiting))
+        self._engine.update_dp_state([own._replace(period=seconds), *others], all_idle=is_idle)

@@ -29,7 +29,9 @@ class Plans:
         evicted = sorted(output.free_encoder_mm_hashes)
         queue = self._engine.kv_cache_manager.block_pool.free_block_queue
         free = sorted(block.block_id for block in queue.get_all_free_blocks()) if work else ()
-        return Plan(tuple(work), tuple(dropped), tuple(evicted), free=tuple(free))
+        loads = getattr(getattr(output, "ec_connector_metadata", None), "mm_datas", ())
+        fetched = tuple(each.mm_hash for each in loads)
+        return Plan(tuple(work), tuple(dropped), tuple(evicted), free=tuple(free), fetched=fetched)
 
     def _work(self, output: Any, name: str, start: int, blocks: Any, length: int | None) -> Work:
         drafts = len(output.scheduled_spec_decode_tokens.get(name, ()))

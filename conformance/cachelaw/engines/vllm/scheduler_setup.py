@@ -81,6 +81,7 @@ _SCHEDULER_SETTINGS: dict[str, dict[str, Any]] = {
 OPTIONS = (
     *("pipeline", "eagle", "events", "statistics"),
     *["events for hits"] * releases.since("0.26.0"),
+    *["encoder store"] * releases.since("0.35.0"),
     *(
         option
         for option, settings in _SCHEDULER_SETTINGS.items()
@@ -128,6 +129,7 @@ def new_scheduler(config: Config, transfer: dict[str, Any] | None = None) -> Any
         budget, size = compute_mm_encoder_budget(whole.scheduler_config, items)
         scheduler.max_num_encoder_input_tokens = budget
         scheduler.encoder_cache_manager = EncoderCacheManager(size)
+        scheduler.encoder_cache_manager.enable_events = "events" in config.options
     return scheduler
 
 
@@ -151,6 +153,12 @@ def _vllm_config(config: Config, transfer: dict[str, Any] | None) -> Any:
             kv_cache_metrics=True,
             kv_cache_metrics_sample=1.0,
             enable_logging_iteration_details=True,
+        )
+    if "encoder store" in config.options and config.max_item_tokens:
+        whole.ec_transfer_config = configs.ECTransferConfig(
+            ec_role="ec_consumer",
+            ec_connector="EncoderStore",
+            ec_connector_module_path="cachelaw.engines.vllm.connectors.encoder_store",
         )
     if transfer:
         policy = "fail" if config.fails_requests else "recompute"

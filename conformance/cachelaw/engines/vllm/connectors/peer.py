@@ -3,6 +3,7 @@
 It loads a request's `remote_tokens` once, in the background, and may send a finished prompt on.
 """
 
+from collections import Counter
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -17,7 +18,7 @@ from cachelaw_spec import scheduler
 from cachelaw_spec.kv import Table, common_block_size
 
 _DIVERGES = hasattr(base.KVConnectorBase_V1, "supports_divergent_local_hybrid_hits")
-OPTIONS = ("sends", "fails by block") + ("brings a missing state",) * _DIVERGES
+OPTIONS = ("sends", "fails by block", "loads in halves") + ("brings a missing state",) * _DIVERGES
 _FAILS_REQUESTS = takes(KVConnectorOutput, "failed_recving")
 """From 0.31. Before, a failure names blocks, which works with one KV group only."""
 
@@ -91,6 +92,10 @@ class Peer(VllmScheduler):
     def __init__(self, config: scheduler.Config) -> None:
         super().__init__(config)
         self.engine.connector.config = config
+        self._unlanded = Counter[str]()
+        self._fails_by_block = len(config.layers) == 1 and (
+            "fails by block" in config.options or not _FAILS_REQUESTS
+        )
 
     def transfer_config(self) -> dict[str, Any]:
         return {"kv_connector": PeerConnector.__name__, "kv_connector_module_path": __name__}
@@ -114,18 +119,34 @@ class Peer(VllmScheduler):
         return super().step(operation if can_fail else replace(operation, fails=()))
 
     def start_loads(self, output: Any) -> None:
-        for part in output.kv_connector_metadata.receives:
-            self.device.receive(("receive", part), *part)
+        for whole in output.kv_connector_metadata.receives:
+            for part in self._halves(whole):
+                self._unlanded[part.request] += 1
+                self.device.receive(("receive", part), *part)
+
+    def _halves(self, whole: Part) -> list[Part]:
+        """If only the second half fails, vLLM goes on from the first."""
+        span, size = whole.positions, self.config.block_size
+        middle = (span.start + span.stop) // 2 // size * size
+        if (
+            "loads in halves" in self.config.options
+            and self._fails_by_block
+            and middle > span.start
+        ):
+            halves = range(span.start, middle), range(middle, span.stop)
+            return [whole._replace(positions=half) for half in halves]
+        return [whole]
 
     def finish_step(self, output: Any) -> Any:
         for part in output.kv_connector_metadata.sends:
             self.device.send(("send", part), *part)
         sent, received, failed, invalid = set[str](), set[str](), set[str](), set[int | None]()
-        by_block = "fails by block" in self.config.options and len(self.config.layers) == 1
         ended: list[Any] = self.device.poll()
         for (kind, part), succeeded in ended:
-            (sent if kind == "send" else received).add(part.request)
-            if not succeeded and (by_block or not _FAILS_REQUESTS):
+            self._unlanded[part.request] -= kind == "receive"
+            if not self._unlanded[part.request]:
+                (sent if kind == "send" else received).add(part.request)
+            if not succeeded and self._fails_by_block:
                 group, span = self.config.groups[0], part.positions
                 addresses = group.addresses(part.tables[0], span.start, span.stop)
                 invalid.update(block for block, _ in addresses.values())

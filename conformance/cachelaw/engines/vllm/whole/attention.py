@@ -83,9 +83,9 @@ class ExactBackend(backend.AttentionBackend):  # type: ignore[misc]
 class _StateBuilder(_Builder):
     def build(self, common_prefix_len: int, common_attn_metadata: Any, **_: Any) -> Any:
         """As Mamba's does: a state is updated in place, where the runner has put it."""
-        batch = common_attn_metadata
+        batch, caches = common_attn_metadata, self.vllm_config.cache_config.enable_prefix_caching
         places = mamba_get_block_table_tensor(
-            batch.block_table_tensor, batch.seq_lens, self.kv_cache_spec, True, 0
+            batch.block_table_tensor, batch.seq_lens, self.kv_cache_spec, caches, 0
         )
         return [
             StateRow(row.start, row.count, place if row.start else None, place)

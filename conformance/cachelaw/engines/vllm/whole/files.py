@@ -1,7 +1,7 @@
 """The exact model, its adapters and its images, in the formats that vLLM reads."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -25,9 +25,12 @@ def word(token: int) -> str:
 
 
 def model_settings(
-    layers: Sequence[Layer], item_tokens: int = 0, wide_windows: bool = False
+    layers: Sequence[Layer], item_tokens: int = 0, wide: Collection[int] = ()
 ) -> dict[str, Any]:
-    """The part of config.json that tells one exact model from another."""
+    """The part of config.json that tells one exact model from another.
+
+    The layers with these indices in `wide` have twice the KV of the others.
+    """
     is_hybrid = any(layer.kind == "state" for layer in layers)
     name = "ExactVision" if item_tokens else "ExactHybrid" if is_hybrid else "ExactText"
     return {
@@ -35,7 +38,7 @@ def model_settings(
         "num_hidden_layers": len(layers),
         "exact_layers": [(layer.kind, layer.span) for layer in layers],
         "exact_item_tokens": item_tokens,
-        "exact_window_width": 2 * WIDTH if wide_windows else WIDTH,
+        "exact_widths": [WIDTH * (1 + (index in wide)) for index in range(len(layers))],
     }
 
 

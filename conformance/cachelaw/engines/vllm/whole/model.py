@@ -37,7 +37,7 @@ class ExactText(torch.nn.Module, SupportsLoRA):  # type: ignore[misc]
             return attention.StateLayer(vllm_config, prefix, self.exact, index)
         return Attention(
             num_heads=1,
-            head_size=self.config.exact_window_width if layer.span else WIDTH,
+            head_size=self.config.exact_widths[index],
             scale=1.0,
             cache_config=vllm_config.cache_config,
             per_layer_sliding_window=layer.span or None,

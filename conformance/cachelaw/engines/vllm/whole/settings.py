@@ -20,7 +20,8 @@ ONE_GROUP = "one group"
 WIDE_WINDOW = "wide window"
 """A window's layer has twice the KV of the others, so vLLM gives them blocks twice as long."""
 PACKED = "packed"
-"""A block's layers lie side by side in memory, so those of any width can have the same blocks."""
+"""A block's layers lie side by side in memory, so those of any width can have the same blocks.
+With `WIDE_WINDOW`, the first layer is then wide too, and shares its table with a narrow one."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +35,7 @@ class Variant:
     drafts: bool = False
     images: bool = False
     lora: bool = False
+    prefix_caching: bool = True
     partial_hits: bool = False
     connector: Literal["OffloadingConnector", "SimpleCPUOffloadConnector"] | None = None
     options: tuple[str, ...] = ()
@@ -52,14 +54,16 @@ def _arguments(variant: Variant, config: Config) -> dict[str, Any]:
     is_wide = WIDE_WINDOW in config.options and config.block_size % 2 == 0
     halves = is_wide and not {PACKED, ONE_GROUP} & {*config.options}
     block_size = config.block_size // 2 if halves else config.block_size
+    wide = [n for n, layer in enumerate(variant.layers) if is_wide and layer.span]
+    wide += [0] * (is_wide and PACKED in config.options)
     arguments: dict[str, Any] = {
         "model": str(MODEL),
-        "hf_overrides": files.model_settings(variant.layers, item_tokens, is_wide),
+        "hf_overrides": files.model_settings(variant.layers, item_tokens, wide),
         "load_format": "dummy",
         "dtype": "float32",  # Left to choose, vLLM takes bfloat16.
         "enforce_eager": True,
         "kernel_config": {"enable_jit_warmup": False},
-        "enable_prefix_caching": True,
+        "enable_prefix_caching": variant.prefix_caching,
         "enable_chunked_prefill": True,
         "kv_cache_memory_bytes": 2**22,
         "block_size": block_size,

@@ -16,7 +16,7 @@ from cachelaw.engines.vllm.whole.start import ON_CPU
 from cachelaw_spec.engine import Config, Traits
 from cachelaw_spec.kv.exact import Layer
 
-_WINDOW, _STATE = (Layer(), Layer("sliding", 4)), (Layer(), Layer("state"))
+_WINDOW, _STATE = (Layer(), Layer("sliding", 4), Layer()), (Layer(), Layer("state"))
 _AUTO = (settings.AUTO_LENGTH,)
 _LAYOUTS = (settings.ONE_GROUP, settings.WIDE_WINDOW, settings.PACKED)
 VARIANTS = {
@@ -25,6 +25,7 @@ VARIANTS = {
     "window": Variant(layers=_WINDOW, options=_AUTO + _LAYOUTS),
     "state": Variant(layers=_STATE, options=_AUTO),
     "partial-state": Variant(layers=_STATE, partial_hits=True, options=_AUTO),
+    "uncached": Variant(layers=_STATE, prefix_caching=False, priorities=True),
     "images": Variant(images=True),
     "lora": Variant(lora=True),
     "offload": Variant(connector="OffloadingConnector"),
@@ -54,7 +55,7 @@ def _adapter(subject: str, variant: Variant) -> Adapter:
         whole_items=variant.images,
         host_tier=variant.connector is not None,
         cached_tokens=True,
-        reuses=True,
+        reuses=variant.prefix_caching,
         counts_memory=True,
         block_sizes=(2, 4) if variant.partial_hits else (1, 2, 4),
         options=variant.options,
