@@ -55,32 +55,23 @@ def offloaded_at_once(plan):
     )
 
 
-def hit_inside_a_chunk(blocks_per_chunk):
+def hit_inside_a_chunk(host_blocks, blocks_per_chunk=1):
     """A chunk of Mamba blocks holds only the state at its end, so a hit must end there.
 
-    Here the host has lost a chunk of attention, which cuts the hit short. The resets stand for
+    A small host tier loses a chunk of attention, which cuts the hit short. The resets stand for
     eviction from the device.
     """
-    stored, loaded = set(), []
-
-    def transfers(plan):
-        orders = plan.kv_connector_metadata
-        for job in orders.store_jobs.values():
-            count, first = job.src_spec.group_sizes[1], job.src_spec.block_indices[1]
-            stored.update(range(first, first + count))
-        loaded.extend(job.dst_spec.block_indices[1] for job in orders.load_jobs.values())
-        return offloaded_at_once(plan)
-
-    connector = offloading(14)
+    connector = offloading(host_blocks)
     connector["kv_connector_extra_config"]["blocks_per_chunk"] = blocks_per_chunk
-    engine = Engine(mamba=2, connector=connector, transfers=transfers)
+    engine = Engine(mamba=2, connector=connector, transfers=offloaded_at_once)
     prompts = {"first": [2] * 129, "other": [3] * 33, "longer": [2] * 193, "again": [2] * 129}
     for name, prompt in prompts.items():
         engine.add(name, prompt)
-        engine.run()
+        plans = engine.run()
         assert engine.scheduler.reset_prefix_cache()
-    never = [(index + 1) * 32 for index in loaded if index not in stored]
-    return never and f"it loads the state after {never[0]} tokens, which was never stored"
+    [hit] = (each.num_computed_tokens for plan in plans for each in plan.scheduled_new_reqs)
+    chunk = 32 * blocks_per_chunk
+    return hit % chunk and f"it goes on at {hit}, though states are stored every {chunk} tokens"
 
 
 def one_token_is_loaded(tokens):
@@ -183,8 +174,9 @@ def lazy_stores(host_blocks):
 CASES = {
     "control: a pending store without Mamba": lambda: store_from_a_reused_block(False),
     "a pending store with Mamba": lambda: store_from_a_reused_block(True),
-    "control: offloaded states, a block to a chunk": lambda: hit_inside_a_chunk(1),
-    "offloaded states, two blocks to a chunk": lambda: hit_inside_a_chunk(2),
+    "control: offloaded states, all of attention kept": lambda: hit_inside_a_chunk(14),
+    "offloaded states, a block of attention evicted": lambda: hit_inside_a_chunk(13),
+    "the same with two blocks to a chunk": lambda: hit_inside_a_chunk(14, 2),
     "control: two tokens are loaded, blocks of 1": lambda: one_token_is_loaded(2),
     "one token is loaded, blocks of 1": lambda: one_token_is_loaded(1),
     "control: a load that fills the pool": lambda: load_in_a_full_pool(0),

@@ -1,24 +1,26 @@
-"""Run by an engine's Python: ENGINE SEEDS [SUBJECT ...].
+"""Run by an engine's Python: ENGINE SEEDS SUBJECT=LAW ...
 
-For each subject and seed, a standard search under `engine` stops at its first finding, unshrunk.
-A stall does not count, as vLLM has some of its own.
+For each subject and seed, a standard search under `engine` stops at that law's first finding.
 """
 
 import json
 import sys
+from functools import partial
 
 from cachelaw.wire.client import connect
 from cachelaw_oracle import search
 
 
-def first(tally):
-    return next((each for each in tally.findings if each[0] != "engine.requests-finish"), None)
+def first(law, tally):
+    return next((each for each in tally.findings if each[0] == law), None)
 
 
-engine, seeds, *names = sys.argv[1:]
+engine, seeds, *wanted = sys.argv[1:]
+laws = dict(each.split("=") for each in wanted)
 with connect(engine, ["engine"], timeout_seconds=60) as subjects:
-    for loaded in (each for each in subjects if not names or each.name in names):
+    for loaded in (each for each in subjects if each.name in laws):
+        watch = partial(first, laws[loaded.name])
         for seed in range(int(seeds)):
             loaded.subject.driver.restart()
-            tally = search(loaded.subject, seed, "standard", watch=first, shrinks=False)
-            print(json.dumps([loaded.name, seed, tally.histories, first(tally)]), flush=True)
+            tally = search(loaded.subject, seed, "standard", watch=watch, shrinks=False)
+            print(json.dumps([loaded.name, seed, tally.histories, watch(tally)]), flush=True)

@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from caches.planted_sglang import FAULTS
+from scoreboard.record import unexplained
 from support import ROOT, check, program
 
 pytestmark = pytest.mark.engine
@@ -26,10 +27,18 @@ def test_it_runs_in_a_process_that_has_loaded_the_prefix_adapters(tmp_path):
 
 @long
 @pytest.mark.parametrize("seed", range(10))
-def test_no_subject_breaks_a_law(tmp_path, seed):
+def test_nothing_is_found_that_has_not_been_confirmed(tmp_path, seed):
     done = check_sglang(tmp_path, "--contract=engine", "--seed", seed)
-    assert done.findings == {}
+    assert unexplained(done.report) == []
     assert [each["error"] for each in done.report["subjects"]] == [None] * 8
+
+
+@long
+def test_the_abort_during_a_write_through_shows_without_cachelaw():
+    script = ROOT / "examples" / "findings" / "sglang_hicache.py"
+    command = [*program("sglang", "1.0.1", "python"), script]
+    lines = subprocess.run(command, capture_output=True, text=True).stdout.splitlines()
+    assert [line.split()[0] for line in lines] == ["ok", "FAULT"]
 
 
 @pytest.fixture(scope="module")

@@ -34,15 +34,19 @@ def test_nothing_is_found_that_has_not_been_confirmed(tmp_path, release, seed):
 
 
 @pytest.mark.parametrize(
-    ("release", "wrong"), [("0.35.0", 9), pytest.param("0.36.0", 7, marks=pytest.mark.long)]
+    ("name", "release", "wrong", "controls"),
+    [
+        ("vllm_state.py", "0.35.0", 5, 5),
+        ("vllm_tiers.py", "0.35.0", 8, 7),
+        pytest.param("vllm_state.py", "0.36.0", 5, 6, marks=pytest.mark.long),
+        pytest.param("vllm_tiers.py", "0.36.0", 7, 7, marks=pytest.mark.long),
+    ],
 )
-def test_the_faults_with_state_and_tiers_show_without_cachelaw(release, wrong):
-    script = ROOT / "examples" / "findings" / "vllm_state_and_tiers.py"
-    done = subprocess.run(
-        [*program("vllm", release, "python"), script], capture_output=True, text=True
-    )
-    assert (done.returncode, done.stdout.count("WRONG")) == (0, wrong)
-    assert done.stdout.count("ok    control") == 9
+def test_the_faults_with_state_and_tiers_show_without_cachelaw(name, release, wrong, controls):
+    command = [*program("vllm", release, "python"), ROOT / "examples" / "findings" / name]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.returncode, done.stdout.count("WRONG")) == (0, wrong), done.stdout
+    assert done.stdout.count("ok    control") == controls
 
 
 @pytest.mark.parametrize(

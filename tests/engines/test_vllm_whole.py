@@ -29,7 +29,8 @@ PLANTED = {
 }
 
 
-def first_findings(release, engine, seeds, *subjects):
+def first_findings(release, engine, seeds, laws):
+    subjects = [f"{subject}={law}" for subject, law in laws.items()]
     script = ROOT / "tests" / "engines" / "first_findings.py"
     command = [*program("vllm", release, "python"), script, engine, str(seeds), *subjects]
     done = subprocess.run(command, capture_output=True, text=True, timeout=7200)
@@ -51,7 +52,7 @@ def test_a_whole_vllm_is_loaded_apart_from_its_classes():
 @pytest.mark.engine
 @pytest.mark.long
 def test_a_client_gets_wrong_tokens_from_kv_that_was_never_computed():
-    found = [finding for *_, finding in first_findings("0.35.0", "vllm", 10, "sync")]
+    found = [finding for *_, finding in first_findings("0.35.0", "vllm", 10, {"sync": EXACT})]
     causes = "KV never computed", "KV lost or misplaced"  # The second, if another computed it.
     assert sum(found.count([EXACT, cause]) for cause in causes) >= 9
 
@@ -68,7 +69,7 @@ def test_every_subject_answers_exactly_and_names_its_runner():
 @pytest.mark.long
 def test_each_planted_fault_is_caught():
     engine = f"{ROOT / 'tests' / 'caches' / 'planted_vllm.py'}:ADAPTERS"
-    found = first_findings("0.36.0", engine, 1)
+    found = first_findings("0.36.0", engine, 1, PLANTED)
     assert {name: finding and finding[0] for name, _, _, finding in found} == PLANTED
 
 

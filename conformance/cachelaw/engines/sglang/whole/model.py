@@ -35,7 +35,7 @@ def describe(layers: tuple[Layer, ...], state_interval: int) -> dict[str, Any]:
     if Layer("state") in layers:
         config |= {"model_type": "falcon_h1", "architectures": [FalconH1ForCausalLM.__name__]}
         config |= {"mamba_n_heads": 1, "mamba_d_head": _WIDTH, "mamba_d_ssm": _WIDTH}
-        config |= {"mamba_d_state": 2, "mamba_chunk_size": state_interval}
+        config |= {"mamba_d_state": 2, "mamba_d_conv": 2, "mamba_chunk_size": state_interval}
     return config
 
 

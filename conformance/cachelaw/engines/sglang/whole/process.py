@@ -63,7 +63,7 @@ def build(setup: settings.Setup, config: Config) -> tuple[Any, Socket, Socket]:
     ipc_channels.get_zmq_socket = lambda _context, _kind, name, _bind: sockets[name]
     scheduler.create_load_snapshot_writer = lambda *_, **__: None  # It would leave a file.
     with tempfile.TemporaryDirectory(prefix="cachelaw-") as folder:
-        described = model.describe(setup.layers, settings.STATE_INTERVAL)
+        described = model.describe(setup.layers, settings.state_interval(config))
         Path(folder, "config.json").write_text(json.dumps(described))
         os.environ.update(
             settings.ENVIRONMENT,

@@ -7,8 +7,6 @@ from cachelaw_spec.engine import Config
 from cachelaw_spec.kv.exact import Layer
 
 WINDOW = 4
-STATE_INTERVAL = 4
-"""A state can be kept after every so many tokens."""
 ENVIRONMENT = {
     "SGLANG_RETRACT_DECODE_STEPS": "1",
     "SGLANG_SWA_EVICTION_INTERVAL": "2",
@@ -40,6 +38,11 @@ SETUPS = (
     Setup("hicache-write-back", core="python", host_policy="write_back"),
     Setup("hicache-sliding", layers=_SLIDING, core="python", host_policy="write_through"),
 )
+
+
+def state_interval(config: Config) -> int:
+    """A state can be kept after every so many tokens. A repeat is owed all but two blocks."""
+    return min(4, 2 * config.block_size)
 
 
 def server_arguments(setup: Setup, config: Config) -> dict[str, Any]:
@@ -83,7 +86,7 @@ def server_arguments(setup: Setup, config: Config) -> dict[str, Any]:
         snapshots = overlaps or page > 1  # Without them, SGLang allows neither.
         arguments |= {
             "mamba_radix_cache_strategy": "extra_buffer" if snapshots else "no_buffer",
-            "mamba_track_interval": STATE_INTERVAL,
+            "mamba_track_interval": state_interval(config),
             "max_mamba_cache_size": (5 if snapshots else 3) * config.max_requests,
         }
     if setup.host_policy:

@@ -21,7 +21,7 @@ WIDE_WINDOW = "wide window"
 """A window's layer has twice the KV of the others, so vLLM gives them blocks twice as long."""
 PACKED = "packed"
 """A block's layers lie side by side in memory, so those of any width can have the same blocks.
-With `WIDE_WINDOW`, the first layer is then wide too, and shares its table with a narrow one."""
+The window and the first layer are then wide, and that one shares its table with a narrow one."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,11 +51,12 @@ def vllm_config(variant: Variant, config: Config) -> Any:
 def _arguments(variant: Variant, config: Config) -> dict[str, Any]:
     overlaps = config.overlaps if variant.overlaps is None else variant.overlaps
     item_tokens = max(1, config.max_item_tokens) if variant.images else 0
-    is_wide = WIDE_WINDOW in config.options and config.block_size % 2 == 0
-    halves = is_wide and not {PACKED, ONE_GROUP} & {*config.options}
+    is_packed = PACKED in config.options
+    is_wide = is_packed or (WIDE_WINDOW in config.options and config.block_size % 2 == 0)
+    halves = is_wide and not is_packed and ONE_GROUP not in config.options
     block_size = config.block_size // 2 if halves else config.block_size
     wide = [n for n, layer in enumerate(variant.layers) if is_wide and layer.span]
-    wide += [0] * (is_wide and PACKED in config.options)
+    wide += [0] * is_packed
     arguments: dict[str, Any] = {
         "model": str(MODEL),
         "hf_overrides": files.model_settings(variant.layers, item_tokens, wide),
