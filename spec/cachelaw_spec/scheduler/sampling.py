@@ -56,6 +56,8 @@ class Sampler:
     """The results that the scheduler has yet to take, oldest first."""
     ends: FrozenMap[str, int] = field(default_factory=FrozenMap)
     """Where each request's last work ended, if that came with whole tables."""
+    prefilling: frozenset[str] = frozenset()
+    """The requests whose last work stopped short of their last token."""
 
     def expect(self, arrival: Arrive) -> "Sampler":
         """Learn a request's answer."""
@@ -85,6 +87,8 @@ class Sampler:
             lengths=self.lengths.updated(lengths),
             in_flight=(*self.in_flight, runs),
             ends=self.ends.without(plan.dropped).updated(ends),
+            prefilling=self.prefilling.difference(lengths)
+            | {x.request for x in runs if not x.sampled},
         )
 
     def without_oldest(self) -> "Sampler":

@@ -48,10 +48,11 @@ def _plans_since_sample(state: State, request: str) -> int:
 
 
 def _could_decode(state: State, request: str, free_blocks: int) -> bool:
-    """Its answer has begun and has more to come, and there are blocks for any step it may take."""
+    """It has caught up with an answer that goes on, and there are blocks for any step of it."""
     config, arrival = state.config, state.arrivals[request]
     length, prompt = state.sampler.lengths[request], len(arrival.prompt.tokens)
     reach = length + config.max_drafts * (config.plans_in_flight + 1)
     missing = (group.blocks_for(reach) - len(table) for group, table in state.tables_of(request))
     has_room = not config.state_groups and sum(max(0, count) for count in missing) <= free_blocks
-    return has_room and prompt < length and reach < prompt + len(full_answer(config, arrival))
+    is_decoding = prompt < length and request not in state.sampler.prefilling
+    return has_room and is_decoding and reach < prompt + len(full_answer(config, arrival))
