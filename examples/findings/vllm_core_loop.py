@@ -24,12 +24,16 @@ from vllm.v1.structured_output import StructuredOutputManager
 STOP, PAGE = 9, 4096
 
 
-def kv_cache_config(blocks, size, mamba, **kernels):
+def kv_cache_config(blocks, size, mamba, window, **kernels):
     """`mamba` is how many blocks of attention one of state covers, or 0 for no such layers."""
     attention = interface.AttentionSpec(
         block_size=size, num_kv_heads=1, head_size=1, dtype=torch.float32
     )
     layers = {"attention": managers.FullAttentionManager.layer_config(attention)}
+    if window:
+        layers["window"] = managers.SlidingWindowManager.layer_config(
+            attention, sliding_window=window
+        )
     if mamba:
         state = interface.MambaSpec(
             block_size=size * mamba, shapes=((1,),), dtypes=(torch.float32,)
@@ -63,6 +67,7 @@ class Engine:
         size=16,
         *,
         mamba=False,
+        window=0,
         unit=None,
         overlap=False,
         drafts=0,
@@ -98,9 +103,11 @@ class Engine:
             and configs.KVTransferConfig(kv_role="kv_both", **connector),
         )
         # What the core works out once it knows the model's layers.
-        config.scheduler_config.disable_hybrid_kv_cache_manager = not mamba
+        config.scheduler_config.disable_hybrid_kv_cache_manager = not (mamba or window)
         config.cache_config.num_gpu_blocks = blocks + 1
-        caches = kv_cache_config(blocks, size, mamba, num_speculative_blocks=drafts, **kernels)
+        caches = kv_cache_config(
+            blocks, size, mamba, window, num_speculative_blocks=drafts, **kernels
+        )
         sizes = kv_cache_utils.resolve_kv_cache_block_sizes(caches, config)
         caches.hash_block_size = sizes[1]
         caches.cache_hit_alignment_tokens = kv_cache_utils.resolve_cache_hit_alignment_tokens(

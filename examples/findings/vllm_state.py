@@ -1,4 +1,4 @@
-"""Faults of vLLM with recurrent state, on its own classes and without cachelaw."""
+"""Faults of vLLM with recurrent state and sessions, on its own classes and without cachelaw."""
 
 from vllm_core_loop import STOP, Engine, show
 
@@ -49,6 +49,16 @@ def session_in_a_full_pool(spare):
     engine.add("session", [3] * 230, resumable=True)
     plans = engine.run(100)
     return not any(plan.num_scheduled_tokens for plan in plans) and "its next input never runs"
+
+
+def two_sessions(more):
+    """Each fits the pool alone. While they wait for blocks they keep their own."""
+    engine = Engine(16, 256)
+    for tokens in (100, more):
+        for name in ("one", "other"):
+            engine.add(name, [len(name)] * tokens, resumable=True)
+        plans = engine.run(100)
+    return not any(plan.num_scheduled_tokens for plan in plans) and "neither ever runs again"
 
 
 def shared_part_of_a_block(together):
@@ -106,6 +116,8 @@ CASES = {
     "a Mamba session after an accepted draft": lambda: session_with_drafts(1),
     "control: a Mamba session with a block to spare": lambda: session_in_a_full_pool(1),
     "a Mamba session that fills the pool": lambda: session_in_a_full_pool(0),
+    "control: two sessions that fit together": lambda: two_sessions(20),
+    "two sessions that outgrow the pool": lambda: two_sessions(100),
     "control: partial hits, one after the other": lambda: shared_part_of_a_block(False),
     "two partial hits in one step": lambda: shared_part_of_a_block(True),
     "control: events for a hit of a whole block": lambda: events_for_a_hit(33),

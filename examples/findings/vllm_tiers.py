@@ -74,6 +74,41 @@ def hit_inside_a_chunk(host_blocks, blocks_per_chunk=1):
     return hit % chunk and f"it goes on at {hit}, though states are stored every {chunk} tokens"
 
 
+def window_behind_a_hit(blocks_per_chunk):
+    """The table of a hit is null behind its window, and its blocks are stored in whole chunks.
+
+    A prompt that is a token shorter has to compute its last token, and reads a block further back.
+    """
+    null_at, loaded = set(), set()
+
+    def window_blocks(spec):
+        first, count = spec.block_indices[1], spec.group_sizes[1]
+        return enumerate(spec.block_ids[len(spec.block_ids) - count :], first)
+
+    def transfers(plan):
+        orders = plan.kv_connector_metadata
+        for job in orders.store_jobs.values():
+            null_at.update(index for index, block in window_blocks(job.src_spec) if block == 0)
+        for job in orders.load_jobs.values():
+            loaded.update(index for index, _ in window_blocks(job.dst_spec))
+        return offloaded_at_once(plan)
+
+    connector = offloading()
+    settings = {"blocks_per_chunk": blocks_per_chunk, "store_threshold": 2}
+    connector["kv_connector_extra_config"] |= settings
+    engine = Engine(window=17, connector=connector, transfers=transfers)
+    for name in ("first", "again"):
+        engine.add(name, [2] * 97)
+        engine.run()
+    assert engine.scheduler.reset_prefix_cache()
+    engine.add("shorter", [2] * 96)
+    engine.run()
+    wrong = sorted(null_at & loaded)
+    return (
+        wrong and f"it loads block {wrong[0]} of the window, which was stored from the null block"
+    )
+
+
 def one_token_is_loaded(tokens):
     """A prompt that is loaded whole goes back by a token. At 0, it is looked up again."""
     engine = Engine(4, 4, size=1, connector=offloading(), transfers=offloaded_at_once)
@@ -177,6 +212,8 @@ CASES = {
     "control: offloaded states, all of attention kept": lambda: hit_inside_a_chunk(14),
     "offloaded states, a block of attention evicted": lambda: hit_inside_a_chunk(13),
     "the same with two blocks to a chunk": lambda: hit_inside_a_chunk(14, 2),
+    "control: an offloaded window, a block to a chunk": lambda: window_behind_a_hit(1),
+    "an offloaded window, two blocks to a chunk": lambda: window_behind_a_hit(2),
     "control: two tokens are loaded, blocks of 1": lambda: one_token_is_loaded(2),
     "one token is loaded, blocks of 1": lambda: one_token_is_loaded(1),
     "control: a load that fills the pool": lambda: load_in_a_full_pool(0),

@@ -30,12 +30,13 @@ def test_it_runs_in_a_process_that_has_loaded_the_prefix_adapters(tmp_path):
 def test_nothing_is_found_that_has_not_been_confirmed(tmp_path, seed):
     done = check_sglang(tmp_path, "--contract=engine", "--seed", seed)
     assert unexplained(done.report) == []
-    assert [each["error"] for each in done.report["subjects"]] == [None] * 8
+    assert [each["error"] for each in done.report["subjects"]] == [None] * 9
 
 
 @long
-def test_the_abort_during_a_write_through_shows_without_cachelaw():
-    script = ROOT / "examples" / "findings" / "sglang_hicache.py"
+@pytest.mark.parametrize("name", ["sglang_hicache.py", "sglang_mamba.py"])
+def test_a_finding_shows_without_cachelaw(name):
+    script = ROOT / "examples" / "findings" / name
     command = [*program("sglang", "1.0.1", "python"), script]
     lines = subprocess.run(command, capture_output=True, text=True).stdout.splitlines()
     assert [line.split()[0] for line in lines] == ["ok", "FAULT"]

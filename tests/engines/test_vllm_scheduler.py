@@ -36,10 +36,10 @@ def test_nothing_is_found_that_has_not_been_confirmed(tmp_path, release, seed):
 @pytest.mark.parametrize(
     ("name", "release", "wrong", "controls"),
     [
-        ("vllm_state.py", "0.35.0", 5, 5),
-        ("vllm_tiers.py", "0.35.0", 8, 7),
-        pytest.param("vllm_state.py", "0.36.0", 5, 6, marks=pytest.mark.long),
-        pytest.param("vllm_tiers.py", "0.36.0", 7, 7, marks=pytest.mark.long),
+        ("vllm_state.py", "0.35.0", 6, 6),
+        ("vllm_tiers.py", "0.35.0", 9, 8),
+        pytest.param("vllm_state.py", "0.36.0", 6, 7, marks=pytest.mark.long),
+        pytest.param("vllm_tiers.py", "0.36.0", 8, 8, marks=pytest.mark.long),
     ],
 )
 def test_the_faults_with_state_and_tiers_show_without_cachelaw(name, release, wrong, controls):

@@ -25,9 +25,10 @@ def _traits(setup: Setup) -> engine.Traits:
         salt=True,
         host_tier=bool(setup.host_policy),
         cached_tokens=True,
-        reuses=True,
+        reuses=setup.snapshots,
         counts_memory=True,
         prebuilt=True,
+        block_sizes=(1, 2, 4) if setup.snapshots else (1,),
     )
 
 

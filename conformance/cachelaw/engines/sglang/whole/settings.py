@@ -25,6 +25,9 @@ class Setup:
     mixes: bool = False
     """A batch may hold both prefills and decodes, and the longest hit goes first."""
     host_policy: str | None = None
+    snapshots: bool = True
+    """Without them, a state is kept only where a chunk ends, so a repeat is promised no hit.
+    SGLang then allows only the normal loop, and pages of 1."""
 
 
 _SLIDING, _STATE = (Layer(), Layer("sliding", WINDOW)), (Layer(), Layer("state"))
@@ -34,6 +37,7 @@ SETUPS = (
     Setup("mixed", core="python", mixes=True),
     Setup("sliding", layers=_SLIDING),
     Setup("mamba", layers=_STATE),
+    Setup("mamba-no-buffer", overlaps=False, layers=_STATE, snapshots=False),
     Setup("hicache", host_policy="write_through"),
     Setup("hicache-write-back", core="python", host_policy="write_back"),
     Setup("hicache-sliding", layers=_SLIDING, core="python", host_policy="write_through"),
@@ -41,8 +45,8 @@ SETUPS = (
 
 
 def state_interval(config: Config) -> int:
-    """A state can be kept after every so many tokens. A repeat is owed all but two blocks."""
-    return min(4, 2 * config.block_size)
+    """A state can be kept after every so many tokens. It is 256 by default."""
+    return max(2, config.block_size)
 
 
 def server_arguments(setup: Setup, config: Config) -> dict[str, Any]:
@@ -83,11 +87,10 @@ def server_arguments(setup: Setup, config: Config) -> dict[str, Any]:
         window_pool = whole_pages(2 * WINDOW + 2 * chunk + 4 * page)
         arguments["swa_full_tokens_ratio"] = min(1.0, window_pool / pool)
     if setup.layers == _STATE:
-        snapshots = overlaps or page > 1  # Without them, SGLang allows neither.
         arguments |= {
-            "mamba_radix_cache_strategy": "extra_buffer" if snapshots else "no_buffer",
+            "mamba_radix_cache_strategy": "extra_buffer" if setup.snapshots else "no_buffer",
             "mamba_track_interval": state_interval(config),
-            "max_mamba_cache_size": (5 if snapshots else 3) * config.max_requests,
+            "max_mamba_cache_size": (5 if setup.snapshots else 3) * config.max_requests,
         }
     if setup.host_policy:
         arguments |= {
