@@ -76,6 +76,28 @@ def shared_part_of_a_block(together):
     return None
 
 
+def resumed_before_a_boundary(budget):
+    """A request is preempted after one token. If it resumes with the last token of its prompt and
+    that one, its chunk is taken for a decode with a draft, which would leave a state between them.
+    """
+    kernels = {"num_prefill_checkpoint_blocks": 1, "prefill_checkpoint_alignment": 1}
+    scheduling = {"max_num_batched_tokens": budget}
+    engine = Engine(mamba=True, unit=1, scheduling=scheduling, **kernels)
+    engine.add("first", [2] * 16, max_tokens=4)
+    while not engine.scheduler.requests["first"].num_output_tokens:
+        engine.step()
+    assert engine.scheduler.reset_prefix_cache(reset_running_requests=True)
+    computed, kept = 0, set()
+    for plan in engine.run():
+        checkpoints = getattr(plan, "mamba_prefill_checkpoints", None) or {}
+        kept |= {computed + each["first"][0] for each in checkpoints.values()}
+        computed += plan.total_num_scheduled_tokens
+        kept.add(computed)
+    engine.add("next", [2] * 16 + [3])
+    hit = engine.step().scheduled_new_reqs[0].num_computed_tokens
+    return hit and hit not in kept and f"it hits at {hit}, where no state was ever kept"
+
+
 def events_for_a_hit(tokens):
     """A hit's blocks are reported by their hashes, and one that is partly filled has none yet."""
     engine = Engine(size=32, mamba=True, unit=16, events=True)
@@ -124,6 +146,8 @@ CASES = {
     "events for a partial hit": lambda: events_for_a_hit(17),
 }
 if "prefill_chunk_alignment" in MambaManager.Params.__annotations__:  # From 0.36.
+    CASES["control: resumed two tokens before a boundary"] = lambda: resumed_before_a_boundary(14)
+    CASES["resumed one token before a boundary"] = lambda: resumed_before_a_boundary(15)
     CASES["control: aligned chunks, two tokens past a block"] = lambda: aligned_chunks(514)
     CASES["aligned chunks, one token past a block"] = lambda: aligned_chunks(513)
 

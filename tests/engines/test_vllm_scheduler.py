@@ -38,7 +38,7 @@ def test_nothing_is_found_that_has_not_been_confirmed(tmp_path, release, seed):
     [
         ("vllm_state.py", "0.35.0", 6, 6),
         ("vllm_tiers.py", "0.35.0", 9, 8),
-        pytest.param("vllm_state.py", "0.36.0", 6, 7, marks=pytest.mark.long),
+        pytest.param("vllm_state.py", "0.36.0", 7, 8, marks=pytest.mark.long),
         pytest.param("vllm_tiers.py", "0.36.0", 8, 8, marks=pytest.mark.long),
     ],
 )

@@ -87,6 +87,8 @@ def server_arguments(setup: Setup, config: Config) -> dict[str, Any]:
         window_pool = whole_pages(2 * WINDOW + 2 * chunk + 4 * page)
         arguments["swa_full_tokens_ratio"] = min(1.0, window_pool / pool)
     if setup.layers == _STATE:
+        # As with the defaults, a lone prompt's chunks end where a state can be kept.
+        arguments["chunked_prefill_size"] += -chunk % state_interval(config) * setup.snapshots
         arguments |= {
             "mamba_radix_cache_strategy": "extra_buffer" if setup.snapshots else "no_buffer",
             "mamba_track_interval": state_interval(config),
