@@ -124,8 +124,9 @@ class Remote(base.KVConnectorBase_V1, base.SupportsHMA):
     """A peer has all but the last token of a prompt, as in disaggregated prefill, or a part."""
 
     def get_num_new_matched_tokens(self, request, num_computed_tokens):
-        has = request.sampling_params.extra_args.get("remote", request.num_prompt_tokens - 1)
-        return has - num_computed_tokens, True
+        told = request.sampling_params.extra_args
+        has = told.get("remote", request.num_prompt_tokens - 1)
+        return has - num_computed_tokens, told.get("in_background", True)
 
     def request_finished_all_groups(self, request, block_ids):
         return False, None
@@ -148,6 +149,18 @@ def load_in_a_full_pool(drafts):
     engine.run(100)
     status = engine.scheduler.requests["long"].status
     return status.name == "WAITING" and "its load never starts, in an empty pool"
+
+
+def awaited_load_of_a_state(blocks):
+    """Admission leaves out the block of a state that is loaded in the step that goes on from it."""
+    engine = Engine(blocks, 64, mamba=True, drafts=1, connector=REMOTE)
+    engine.add("running", [3] * 5, max_tokens=5, remote=0, in_background=False)
+    engine.add("loading", [2] * 33, in_background=False)
+    try:
+        engine.run()
+    except ValueError as error:
+        return f"schedule() raises ValueError: {error}"
+    return None
 
 
 def once_the_loads_land(engine):
@@ -222,6 +235,8 @@ CASES = {
     "two loads, the later more urgent": lambda: urgent_load("priority"),
     "control: two loads of a state, no partial hits": lambda: loads_that_end_inside_a_block(None),
     "two loads of a state inside a block": lambda: loads_that_end_inside_a_block(16),
+    "control: an awaited load of a state, with room": lambda: awaited_load_of_a_state(9),
+    "an awaited load of a state, a block short": lambda: awaited_load_of_a_state(8),
     "control: lazy offloading to a large host tier": lambda: lazy_stores(32),
     "lazy offloading to a small host tier": lambda: lazy_stores(10),
 }
