@@ -116,7 +116,8 @@ class Engine:
         kind = AsyncScheduler if overlap else Scheduler
         self.scheduler = kind(config, caches, StructuredOutputManager(config), *sizes)
         self.hasher = kv_cache_utils.get_request_block_hasher(sizes[1], sha256)
-        self.depth, self.transfers, self.in_flight = 1 + overlap, transfers, deque()
+        self.depth = config.scheduler_config.async_scheduling_depth if overlap else 1
+        self.transfers, self.in_flight = transfers, deque()
 
     def add(self, name, tokens, max_tokens=1, resumable=False, priority=0, **extra):
         settings = vllm.SamplingParams(

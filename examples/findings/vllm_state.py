@@ -61,6 +61,19 @@ def two_sessions(more):
     return not any(plan.num_scheduled_tokens for plan in plans) and "neither ever runs again"
 
 
+def chunks_in_flight(depth):
+    """Each chunk in flight holds a state, and vLLM asks for a pool with room for two."""
+    scheduling = {"max_num_batched_tokens": 16, "async_scheduling_depth": depth}
+    engine = Engine(16 + 2, mamba=True, overlap=True, scheduling=scheduling)
+    engine.add("one", [2] * 250)
+    engine.add("other", [3] * 250)
+    preemptions = sum(len(plan.preempted_req_ids or ()) for plan in engine.run(500))
+    return (
+        engine.scheduler.requests
+        and f"they take turns, and neither ends after {preemptions} preemptions"
+    )
+
+
 def shared_part_of_a_block(together):
     """The worker does a plan's copies as one batch, so none may read what another writes."""
     engine = Engine(size=32, mamba=True, unit=16)
@@ -140,6 +153,8 @@ CASES = {
     "a Mamba session that fills the pool": lambda: session_in_a_full_pool(0),
     "control: two sessions that fit together": lambda: two_sessions(20),
     "two sessions that outgrow the pool": lambda: two_sessions(100),
+    "control: long Mamba prompts, two plans in flight": lambda: chunks_in_flight(2),
+    "long Mamba prompts, three plans in flight": lambda: chunks_in_flight(3),
     "control: partial hits, one after the other": lambda: shared_part_of_a_block(False),
     "two partial hits in one step": lambda: shared_part_of_a_block(True),
     "control: events for a hit of a whole block": lambda: events_for_a_hit(33),
