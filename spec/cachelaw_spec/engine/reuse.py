@@ -102,12 +102,18 @@ def _leaves_room(state: State, send: Send) -> bool:
 
 
 def check_repeat(state: State, output: Output) -> Evidence:
-    """A state cannot be cut back, so such a model may learn only from a repeat where to keep it."""
+    """A state cannot be cut back, so such a model may learn only from a repeat where to keep it.
+
+    It can keep none inside an item that has to be computed whole.
+    """
     if not state.traits.reuses or output.cached_tokens is None:
         return
     prompt = state.requests[output.request].send.prompt
-    times = 3 if any(layer.kind == "state" for layer in state.traits.layers) else 2
-    owed = len(prompt.tokens) - 2 * state.config.block_size
+    keeps_states = any(layer.kind == "state" for layer in state.traits.layers)
+    times, owed = 3 if keeps_states else 2, len(prompt.tokens) - 2 * state.config.block_size
+    ends_in_an_item = any(item.offset + item.length > owed for item in prompt.media)
+    if keeps_states and state.config.whole_items and ends_in_an_item:
+        return
     if owed > 0 and state.served_alone[-times:] == (prompt,) * times:
         yield REPEAT_IS_REUSED
         if output.cached_tokens < owed:
