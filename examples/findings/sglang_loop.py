@@ -16,9 +16,8 @@ from pathlib import Path
 from unittest.mock import MagicMock
 
 FOLDER = tempfile.TemporaryDirectory()
+os.environ["CUDA_VISIBLE_DEVICES"] = os.environ["HIP_VISIBLE_DEVICES"] = ""  # No GPU is needed.
 os.environ.update(
-    CUDA_VISIBLE_DEVICES="",
-    HIP_VISIBLE_DEVICES="",
     HF_HUB_OFFLINE="1",
     GLOO_SOCKET_IFNAME="lo",
     SGLANG_HOST_IP="127.0.0.1",

@@ -67,5 +67,6 @@ def test_the_library_leaves_a_server_its_gpus(monkeypatch):
 
 @pytest.mark.parametrize("script", SCRIPTS, ids=lambda script: script.name)
 def test_a_script_hides_the_gpus_unless_it_loads_no_more_than_an_evictor(script):
-    ways = '["CUDA_VISIBLE_DEVICES"] = ', "from vllm_scheduler import", "default_device(mx.cpu)"
+    ways = ['["CUDA_VISIBLE_DEVICES"] = ', "default_device(mx.cpu)"]
+    ways += [f"from {name} import" for name in ("vllm_scheduler", "vllm_core_loop", "sglang_loop")]
     assert any(way in script.read_text() for way in ways) != (script.name == "vllm_evictors.py")

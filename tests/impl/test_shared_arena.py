@@ -289,7 +289,8 @@ def test_the_real_arena_keeps_the_laws_of_the_spec(tmp_path):
 def test_a_directory_of_format_1_opens_whole_and_stays_so(tmp_path):
     """The release that had only that format wrote it, at commit 81e0bef."""
     with tarfile.open(ROOT / "tests/data/released/shared-cache.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
+        archive.extraction_filter = getattr(tarfile, "data_filter", None)  # From Python 3.11.4.
+        archive.extractall(tmp_path)
     path = tmp_path / "cache"
     path.chmod(0o700)
     before = sorted(path.iterdir()), (path / "cachelaw.json").read_bytes()
