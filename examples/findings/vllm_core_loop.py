@@ -49,7 +49,6 @@ def kv_cache_config(blocks, size, mamba, window, **kernels):
         kv_cache_groups=groups,
         global_kv_cache_groups=tuple(groups),
         pipeline_stages=(call(interface.KVCacheStage, bytes_per_block=PAGE, layers={*layers}),),
-        prefix_cache_retention_interval=0,
         needs_kv_cache_zeroing=bool(mamba),
     )
 
@@ -73,6 +72,7 @@ class Engine:
         drafts=0,
         scheduling=(),
         events=False,
+        retention=0,
         connector=None,
         transfers=lambda _plan: None,
         **kernels,
@@ -84,7 +84,10 @@ class Engine:
             model_config=model,
             device_config=configs.DeviceConfig("cpu"),
             cache_config=configs.CacheConfig(
-                block_size=size, enable_prefix_caching=True, prefix_match_unit=unit
+                block_size=size,
+                enable_prefix_caching=True,
+                prefix_match_unit=unit,
+                prefix_cache_retention_interval=retention,
             ),
             scheduler_config=configs.SchedulerConfig(
                 **{"max_num_batched_tokens": length, **dict(scheduling)},
@@ -108,6 +111,7 @@ class Engine:
         caches = kv_cache_config(
             blocks, size, mamba, window, num_speculative_blocks=drafts, **kernels
         )
+        caches.prefix_cache_retention_interval = config.cache_config.prefix_cache_retention_interval
         sizes = kv_cache_utils.resolve_kv_cache_block_sizes(caches, config)
         caches.hash_block_size = sizes[1]
         caches.cache_hit_alignment_tokens = kv_cache_utils.resolve_cache_hit_alignment_tokens(

@@ -1,5 +1,7 @@
 """Faults of vLLM with recurrent state and sessions, on its own classes and without cachelaw."""
 
+import traceback
+
 from vllm_core_loop import STOP, Engine, show
 
 # isort: split
@@ -111,6 +113,21 @@ def resumed_before_a_boundary(budget):
     return hit and hit not in kept and f"it hits at {hit}, where no state was ever kept"
 
 
+def drafts_of_the_last_turn(more):
+    """They stay with a session, and pad its next input across a block's end that has no hash."""
+    kernels = {"num_prefill_checkpoint_blocks": 1, "prefill_checkpoint_alignment": 1}
+    engine = Engine(mamba=True, drafts=2, retention=None, **kernels)
+    engine.add("session", [2] * 5, resumable=True)
+    engine.step()
+    engine.scheduler.update_draft_token_ids(DraftTokenIds(["session"], [[4, 4]]))
+    engine.add("session", [3] * more, resumable=True)
+    try:
+        engine.run()
+    except AssertionError as error:
+        return f"schedule() fails `{traceback.extract_tb(error.__traceback__)[-1].line}`"
+    return None
+
+
 def events_for_a_hit(tokens):
     """A hit's blocks are reported by their hashes, and one that is partly filled has none yet."""
     engine = Engine(size=32, mamba=True, unit=16, events=True)
@@ -163,6 +180,8 @@ CASES = {
 if "prefill_chunk_alignment" in MambaManager.Params.__annotations__:  # From 0.36.
     CASES["control: resumed two tokens before a boundary"] = lambda: resumed_before_a_boundary(14)
     CASES["resumed one token before a boundary"] = lambda: resumed_before_a_boundary(15)
+    CASES["control: old drafts within a block"] = lambda: drafts_of_the_last_turn(23)
+    CASES["old drafts across a block's end"] = lambda: drafts_of_the_last_turn(26)
     CASES["control: aligned chunks, two tokens past a block"] = lambda: aligned_chunks(514)
     CASES["aligned chunks, one token past a block"] = lambda: aligned_chunks(513)
 
