@@ -23,8 +23,9 @@ import msgspec
 
 from cachelaw.engines import load_adapters
 from cachelaw.errors import CachelawError
+from cachelaw.wire.huge_pages import collapse_heap
 from cachelaw.wire.meter import SAVE_AND_DIE, Meter
-from cachelaw.wire.server import Server
+from cachelaw.wire.server import Server, is_prebuilt
 from cachelaw.wire.transport import BRANCH, RELOAD, WORK, Job, Loaded
 
 _SAVING_SECONDS = 5.0
@@ -35,7 +36,10 @@ class _Engine:
         self._job, self._environment, self._folder = job, dict(os.environ), Path.cwd()
         # Only a thread that starts after the meter is measured.
         self._meter = Meter(job.cover) if job.cover and job.works_itself else None
-        self._server = Server(load_adapters(job.engine, job.contracts))
+        adapters = load_adapters(job.engine, job.contracts)
+        self._server = Server(adapters)
+        if sys.platform == "linux" and any(map(is_prebuilt, adapters)):
+            collapse_heap()
         if self._meter:
             self._meter.forget()
         elif job.cover:

@@ -79,7 +79,7 @@ class Server:
             performs = isinstance(call, messages.Perform)
             return self._prebuilt.answer(line) if self._prebuilt and performs else None
         adapter = self._adapters.get((call.contract, call.subject))
-        if not (adapter and self._prebuilds and getattr(adapter.traits, "prebuilt", False)):
+        if not (adapter and self._prebuilds and is_prebuilt(adapter)):
             return None
         if not (self._prebuilt and self._prebuilt.opening == line and self._prebuilt.open_again()):
             self.close()
@@ -138,6 +138,10 @@ class Server:
             return messages.Observed(codec.encode(observation))
         except TypeError as error:
             return messages.Error(f"the answer of the adapter's `{name}` cannot be sent: {error}")
+
+
+def is_prebuilt(adapter: Adapter) -> bool:
+    return getattr(adapter.traits, "prebuilt", False)
 
 
 def _describe(adapter: Adapter) -> messages.SubjectDescription:
