@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
@@ -48,6 +49,8 @@ class Generator:
     """traits, configuration -> whether the shrinker may ask such an engine for it"""
     shrink_replays: int = 3000
     """The most replays that are spent on one history of a finding."""
+    shrink_steps: float = math.inf
+    """A subject's findings share so many steps of replays, or as many as its search took."""
     witnesses: int = 3
     """How many histories of each finding are shrunk. One alone may stop short of the minimum."""
 

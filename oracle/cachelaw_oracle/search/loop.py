@@ -168,13 +168,15 @@ class _Search:
 
     def settle(self, laws: Collection[str]) -> None:
         findings = self.tally.findings
+        due = [law for law, _ in self.witnesses if not laws or law in laws]
+        steps = max(self.generator.shrink_steps, self.tally.steps) / max(1, len(due))
         while self.witnesses:
             identity, witnesses = self.witnesses.popitem()
             if laws and identity[0] not in laws:
                 continue
             shrunk: list[Finding] = []
             for witness in witnesses:
-                small = shrink(self.subject, witness, self.known_to_hang)
+                small = shrink(self.subject, witness, self.known_to_hang, steps)
                 if (simpler := simpler_fault(self.subject, small)) is None:
                     shrunk.append(small)
                     if len(small.history.steps) <= 3:

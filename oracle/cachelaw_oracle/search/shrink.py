@@ -4,6 +4,7 @@ Hypothesis shrinks the random choices behind a history, and each choice here dep
 it. Editing the operations themselves is faster, and also reaches histories that end in a probe.
 """
 
+import math
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import MISSING, fields, is_dataclass, replace
 from typing import Any
@@ -16,18 +17,24 @@ from cachelaw_oracle.search.generator import Operations, generator_for
 Candidate = tuple[Any, Operations]
 
 
-def shrink(subject: Subject, finding: Finding, known_to_hang: Collection[str] = ()) -> Finding:
-    """The smallest history found that still shows the same law and cause."""
+def shrink(
+    subject: Subject, finding: Finding, known_to_hang: Collection[str] = (), steps: float = math.inf
+) -> Finding:
+    """The smallest history found, in about so many steps, that shows the same law and cause."""
     generator = generator_for(subject.contract)
     passes = (_without_steps, generator.simplify, _with_simpler_fields)
     tried: set[Candidate] = {(finding.history.config, finding.history.operations)}
 
     def improve(best: Finding, candidates: Iterator[Candidate]) -> Finding | None:
+        nonlocal steps
         for candidate in _affordable(subject, best, candidates):
-            if candidate not in tried and len(tried) < generator.shrink_replays:
+            if steps <= 0 or len(tried) >= generator.shrink_replays:
+                break
+            if candidate not in tried:
                 tried.add(candidate)
                 config, operations = candidate
                 checker = perform(subject, begin(subject, config), operations, known_to_hang)
+                steps -= len(checker.steps)
                 better = checker.findings.get(best.identity)
                 if better and better.history != best.history:
                     return better
@@ -81,8 +88,13 @@ def _can_start(subject: Subject, config: Any, operations: Iterable[Any]) -> bool
 
 
 def _without_steps(config: Any, operations: Operations) -> Iterator[Candidate]:
-    """Cut runs of steps, long ones first, and then any two of a short history."""
+    """Cut runs of steps, long ones first, and then any two of a short history.
+
+    A wait at the end is left whole: the finding ends it as soon as it can.
+    """
     count = len(operations)
+    while count > 1 and operations[count - 2] == operations[-1]:
+        count -= 1
     for run in sorted({count // 2, count // 4, count // 8, 3, 2, 1} - {0}, reverse=True):
         for start in range(0, count - run, run if run > 3 else 1):
             yield config, operations[:start] + operations[start + run :]

@@ -15,5 +15,6 @@ GENERATOR = Generator(
     probes=probes,
     simplify=simplify,
     shrink_replays=500,
+    shrink_steps=30_000,  # It takes a hundred steps and more to show that an engine spins.
     witnesses=1,
 )
