@@ -43,6 +43,25 @@ def session_with_drafts(accepted):
     return start != consumed and f"it goes on at {start} from the state after {consumed} tokens"
 
 
+def session_ends_within_its_drafts(prompt):
+    """The worker accepts a draft whose token the scheduler then cuts off the answer.
+
+    If that draft ends a block, the worker has put the state after it in the block's own entry
+    (`MambaHybridModelState.postprocess_state`).
+    """
+    engine = Engine(mamba=True, drafts=1)
+    engine.add("session", [2] * prompt, max_tokens=2, resumable=True)
+    [first] = engine.step().scheduled_new_reqs
+    engine.scheduler.update_draft_token_ids(DraftTokenIds(["session"], [[4]]))
+    accepted = prompt + engine.step(4, 5).total_num_scheduled_tokens
+    consumed = accepted if accepted % 16 == 0 else prompt + 1
+    engine.add("session", [3], resumable=True)
+    [resumed] = engine.step().scheduled_new_reqs
+    start = resumed.num_computed_tokens
+    assert resumed.block_ids[1][(start - 1) // 16] == first.block_ids[1][0]
+    return start != consumed and f"it goes on at {start} from the state after {consumed} tokens"
+
+
 def session_in_a_full_pool(spare):
     """The pool has what vLLM asks for: `max_model_len` of attention, and two states."""
     engine = Engine(16 + 2 + spare, mamba=True)
@@ -166,6 +185,8 @@ CASES = {
     "a Mamba session that ends on a stop token, async": lambda: session_overlaps(True),
     "control: a Mamba session after a rejected draft": lambda: session_with_drafts(0),
     "a Mamba session after an accepted draft": lambda: session_with_drafts(1),
+    "control: a draft past a Mamba session's answer": lambda: session_ends_within_its_drafts(13),
+    "such a draft at the end of a block": lambda: session_ends_within_its_drafts(14),
     "control: a Mamba session with a block to spare": lambda: session_in_a_full_pool(1),
     "a Mamba session that fills the pool": lambda: session_in_a_full_pool(0),
     "control: two sessions that fit together": lambda: two_sessions(20),

@@ -36,9 +36,9 @@ def test_nothing_is_found_that_has_not_been_confirmed(tmp_path, release, seed):
 @pytest.mark.parametrize(
     ("name", "release", "wrong", "controls"),
     [
-        ("vllm_state.py", "0.35.0", 7, 7),
+        ("vllm_state.py", "0.35.0", 8, 8),
         ("vllm_tiers.py", "0.35.0", 10, 9),
-        pytest.param("vllm_state.py", "0.36.0", 9, 10, marks=pytest.mark.long),
+        pytest.param("vllm_state.py", "0.36.0", 10, 11, marks=pytest.mark.long),
         pytest.param("vllm_tiers.py", "0.36.0", 8, 9, marks=pytest.mark.long),
     ],
 )
