@@ -74,7 +74,7 @@ class Fault(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     release: str = ""
     """The last release that has it, if that is not the current one."""
     history_has: tuple[str, ...] = ()
-    """If another fault shows as the same: texts that this one's history has as JSON."""
+    """Texts that every history of it has as JSON. They tell it from others that show the same."""
 
     @property
     def seen_on(self) -> str:
@@ -91,6 +91,10 @@ class Fault(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         return fnmatchcase(subject, self.subject) and any(
             fnmatchcase(finding, pattern) for pattern in self.shows_as
         )
+
+    def may_be_in(self, history: object) -> bool:
+        text = msgspec.json.encode(history).decode()
+        return all(mark in text for mark in self.history_has)
 
 
 BUGS = msgspec.toml.decode((HERE / "bugs.toml").read_bytes(), type=dict[str, list[Bug]])["bug"]

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from cachelaw_spec import contracts
-from scoreboard.catalogue import CURRENT, FAULTS, HERE, Bug, Fault, is_explained
+from scoreboard.catalogue import CURRENT, FAULTS, HERE, Bug, Fault
 
 Json = dict[str, Any]
 MEASURED = HERE / "measured"
@@ -101,7 +101,11 @@ def findings(report: Json) -> Iterator[tuple[Found, Json]]:
 
 
 def unexplained(report: Json) -> list[Found]:
-    return [found for found, _ in findings(report) if not is_explained(*found)]
+    return [found for found, history in findings(report) if not _faults_of(found, history)]
+
+
+def _faults_of(found: Found, history: Json) -> list[Fault]:
+    return [fault for fault in FAULTS if fault.explains(*found) and fault.may_be_in(history)]
 
 
 def take(report: Json) -> list[Checked]:
@@ -118,11 +122,8 @@ def take(report: Json) -> list[Checked]:
 def _keep_histories(report: Json) -> None:
     """Those of faults that have none, or a longer one."""
     for found, history in findings(report):
-        text = msgspec.json.encode(history).decode()
-        for fault in FAULTS:
-            is_its = fault.explains(*found) and found.name == fault.shows_as[0]
-            is_its &= all(mark in text for mark in fault.history_has)
-            if is_its and found.release == fault.seen_on:
+        for fault in _faults_of(found, history):
+            if (found.name, found.release) == (fault.shows_as[0], fault.seen_on):
                 kept = read_history(fault)
                 if not kept or len(history["steps"]) < len(kept["steps"]):
                     fault.history.write_bytes(msgspec.json.encode(history) + b"\n")

@@ -138,6 +138,22 @@ def test_a_pass_that_is_not_the_engines_is_not_shown_as_one(kept_history, trait,
     assert f"| `prefix.reset-is-total` | safety | {cell} |" in matrix
 
 
+def test_a_fault_explains_no_history_that_lacks_what_it_needs():
+    [fault] = [each for each in FAULTS if each.name == "transformers-blocked-after-cancel"]
+    history = record.read_history(fault)
+    result = {"engine": "transformers", "version": fault.seen_on, "contract": "engine"}
+    result |= {"subject": "fifo", "law": "engine.requests-finish"}
+    stall = {"results": [result | {"findings": [{"cause": "stalls", "history": history}]}]}
+    assert record.unexplained(stall) == []
+    history["steps"] = [x for x in history["steps"] if x["operation"]["op"] != "abort"]
+    assert [each.name for each in record.unexplained(stall)] == ["engine.requests-finish: stalls"]
+
+
+@pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault.name)
+def test_a_saved_history_has_what_its_fault_needs(fault):
+    assert fault.may_be_in(record.read_history(fault))
+
+
 @pytest.mark.engine
 @pytest.mark.long
 @pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault.name)
