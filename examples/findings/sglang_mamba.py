@@ -3,7 +3,7 @@
 This runs its real `Scheduler` and overlap loop on a CPU, without cachelaw, on a model whose state
 is the number of tokens that it has consumed. A request keeps a snapshot every 256 tokens, in two
 slots in turn. If its very first decode takes one, the slots are not swapped. So the next snapshot
-overwrites it, and if that is taken by the step in flight as the answer stops, nothing notes it.
+overwrites it, and if that is taken by the step in flight as the answer ends, nothing notes it.
 """
 
 from sglang_loop import STOP, Engine
@@ -12,10 +12,11 @@ from sglang_loop import STOP, Engine
 import torch
 from sglang.srt.arg_groups import mamba_hook
 from sglang.srt.layers.logits_processor import LogitsProcessorOutput
+from sglang.srt.managers import io_struct
 from sglang.srt.model_executor import forward_context
 
-STOPS_AFTER = 511
-restored = []
+ENDS_AFTER = 511
+restored, reached = [], []
 
 
 class FalconH1ForCausalLM(torch.nn.Module):
@@ -36,17 +37,21 @@ class FalconH1ForCausalLM(torch.nn.Module):
             further = 1 if is_decode else int(forward_batch.mamba_track_aligned_lens()[0])
             states[plan.mamba_track_indices[0]] = consumed + further
         states[slot] = consumed = consumed + len(input_ids)
-        return LogitsProcessorOutput(torch.eye(16)[[STOP if consumed == STOPS_AFTER else 1]])
+        reached.append(consumed)
+        stops = consumed == ENDS_AFTER and forward_batch.rids == ["stopped"]
+        return LogitsProcessorOutput(torch.eye(16)[[STOP if stops else 1]])
 
     def load_weights(self, weights): ...
 
 
-def next_request_restores(length):
+def next_request_restores(first, length):
     """The hit of a request that shares the first 300 tokens, and the state that it is given."""
-    for name, prompt in (("first", [1] * length), ("next", [1] * 300)):
+    for name, prompt in ((first, [1] * length), ("next", [1] * 300)):
         engine.send(name, prompt, 1 if name == "next" else 300)
         for _ in range(270):
             engine.turn()
+            if name == "aborted" and reached[-1] == ENDS_AFTER:
+                io_struct.sock_send(engine.sockets["in"], io_struct.AbortReq(rid=name))
     assert engine.scheduler.flush_cache()
     return restored[-1]
 
@@ -60,7 +65,7 @@ engine = Engine(
     max_mamba_cache_size=10,
     mamba_radix_cache_strategy="extra_buffer",
 )
-for length in (254, 255):
-    hit, consumed = next_request_restores(length)
+for first, length in ("stopped", 254), ("stopped", 255), ("aborted", 254), ("aborted", 255):
+    hit, consumed = next_request_restores(first, length)
     verdict = "ok   " if hit == consumed else "FAULT"
-    print(f"{verdict} prompt of {length}: a hit of {hit} has the state after {consumed} tokens")
+    print(f"{verdict} prompt of {length}, {first}: a hit of {hit} has the state after {consumed}")

@@ -34,12 +34,12 @@ def test_nothing_is_found_that_has_not_been_confirmed(tmp_path, seed):
 
 
 @long
-@pytest.mark.parametrize("name", ["sglang_hicache.py", "sglang_mamba.py"])
-def test_a_finding_shows_without_cachelaw(name):
+@pytest.mark.parametrize(("name", "ways"), [("sglang_hicache.py", 1), ("sglang_mamba.py", 2)])
+def test_a_finding_shows_without_cachelaw(name, ways):
     script = ROOT / "examples" / "findings" / name
     command = [*program("sglang", "1.0.1", "python"), script]
     lines = subprocess.run(command, capture_output=True, text=True).stdout.splitlines()
-    assert [line.split()[0] for line in lines] == ["ok", "FAULT"]
+    assert [line.split()[0] for line in lines] == ["ok", "FAULT"] * ways
 
 
 @pytest.fixture(scope="module")
