@@ -1,7 +1,7 @@
-"""Four ways to stop the batch loop of transformers 5.25.1 to 5.27.1, without cachelaw.
+"""Five ways to stop the batch loop of transformers 5.25.1 to 5.27.1, without cachelaw.
 
-5.27.1 has only the first. The model is tiny and has random weights. Pages have their default size,
-256 tokens.
+5.27.1 has all but `ask_twice`. The model is tiny and has random weights. Pages have their
+default size, 256 tokens.
 """
 
 import inspect
@@ -76,6 +76,25 @@ def ask_twice(length, **more):
     return None
 
 
+def late_pair(length):
+    """Every prompt has two sequences, so its last token is held back for the fork. A prompt of one
+    token is then in the batch with none. The batch has more requests than tokens, and takes an
+    old batch's `logits_indices` for those beyond. Only the public interface is used."""
+    generation = GenerationConfig(do_sample=True, num_return_sequences=2, eos_token_id=-1)
+    with LlamaForCausalLM(MODEL).continuous_batching_context_manager(
+        generation, continuous_batching_config=settings()
+    ) as manager:
+        with manager.pause():
+            manager.add_request([1] * 9, "short", max_new_tokens=2)
+            manager.add_request([2] * 9, "long", max_new_tokens=3 * PAGE)
+        for _ in range(2):
+            manager.get_result(timeout=120)
+        with manager.pause():
+            for _ in range(2):
+                manager.add_request([3] * length, max_new_tokens=2)
+        return manager.get_result(timeout=120).error
+
+
 def crowd(num_blocks, cancels):
     """Two requests outgrow a page, so with three pages the second is preempted. Then the first
     ends, or is cancelled. Only the public interface is used."""
@@ -132,3 +151,5 @@ show("the first of two is cancelled, with no preemption", crowd(8, cancels=True)
 show("the first of two is cancelled, after a preemption", crowd(3, cancels=True))
 show("too large for the host pool", offload(9))
 show("too large for the host pool, which another has used", offload(3, 9))
+show("two late prompts of two tokens, with two sequences each", late_pair(2))
+show("two late prompts of one token, with two sequences each", late_pair(1))

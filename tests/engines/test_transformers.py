@@ -29,7 +29,7 @@ def test_the_findings_show_without_cachelaw():
     script = ROOT / "examples" / "findings" / "transformers_batching.py"
     command = [*program("transformers", "5.27.1", "python"), script]
     lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
-    assert [number for number, line in enumerate(lines) if line.startswith("FAULT")] == [1, 7, 9]
+    assert [at for at, line in enumerate(lines) if line.startswith("FAULT")] == [1, 7, 9, 11]
     assert "KeyError" in lines[1]
     assert "got nothing" in lines[7]
 
