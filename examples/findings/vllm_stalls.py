@@ -28,6 +28,7 @@ from vllm.utils.hashing import sha256
 from vllm.v1 import kv_cache_interface as interface
 from vllm.v1.core import kv_cache_planning, kv_cache_utils
 from vllm.v1.core.sched.async_scheduler import AsyncScheduler
+from vllm.v1.core.sched.scheduler import Scheduler
 from vllm.v1.core.single_type_kv_cache_manager import FullAttentionManager, MambaManager
 from vllm.v1.outputs import KVConnectorOutput, ModelRunnerOutput
 from vllm.v1.request import Request
@@ -70,8 +71,7 @@ def new_scheduler(
         scheduler_config=configs.SchedulerConfig(
             max_model_len=length,
             is_encoder_decoder=False,
-            async_scheduling=True,
-            **{"max_num_seqs": 1, **scheduling},
+            **{"max_num_seqs": 1, "async_scheduling": True, **scheduling},
         ),
         kv_transfer_config=transfer,
     )
@@ -93,7 +93,8 @@ def new_scheduler(
         caches, config, size, hash_size
     )
     manager = StructuredOutputManager(config)
-    return AsyncScheduler(config, caches, manager, block_size=size, hash_block_size=hash_size)
+    kind = AsyncScheduler if config.scheduler_config.async_scheduling else Scheduler
+    return kind(config, caches, manager, block_size=size, hash_block_size=hash_size)
 
 
 def work(scheduler, plan):
@@ -115,7 +116,7 @@ def run(scheduler, in_flight, steps):
     for _ in range(steps):
         plan = scheduler.schedule()
         in_flight.append((plan, work(scheduler, plan)))
-        if len(in_flight) == 2:
+        if len(in_flight) == 1 + scheduler.scheduler_config.async_scheduling:
             scheduler.update_from_output(*in_flight.pop(0))
 
 
@@ -134,6 +135,12 @@ def partial_checkpoint(blocks):
     """vLLM finds 8 blocks enough for 160 tokens: 5, 2 for the state, and its null block. But a
     checkpoint in the middle of a block takes one more, if scheduling is async."""
     return answers(new_scheduler(160, blocks, 32, unit=16), [[3] * 150], 16)
+
+
+def partial_hit(shared):
+    """So does the copy of a state that is hit in the middle of a block, without async."""
+    scheduler = new_scheduler(160, 8, 32, unit=16, async_scheduling=False)
+    return answers(scheduler, [[3] * 113, [3] * shared + [4] * (150 - shared)], 16)
 
 
 def offloaded_prompt(tokens):
@@ -165,6 +172,8 @@ def two_answers(seconds_apart):
 for title, case, number in [
     ("a prompt of 150 tokens, with partial hits and 9 blocks of 32", partial_checkpoint, 9),
     ("the same with 8 blocks", partial_checkpoint, 8),
+    ("the same without async scheduling, and with no hit", partial_hit, 0),
+    ("the same after a hit of 112 tokens", partial_hit, 112),
     ("an offloaded prompt of 2 tokens, with blocks of 1", offloaded_prompt, 2),
     ("the same of 1 token", offloaded_prompt, 1),
     ("two requests a second apart, by priority and with no prefix cache", two_answers, 1),

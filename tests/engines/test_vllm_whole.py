@@ -92,7 +92,7 @@ def test_every_finding_is_on_the_scoreboard(tmp_path, seed):
 def test_the_stalls_show_without_cachelaw():
     command = [*program("vllm", "0.36.0", "python"), FINDINGS / "vllm_stalls.py"]
     lines = subprocess.run(command, capture_output=True, text=True).stdout.splitlines()
-    assert [line.split()[0] for line in lines] == ["ok", "FAULT"] * 3
+    assert [line.split()[0] for line in lines] == ["ok", "FAULT"] * 4
 
 
 @pytest.mark.engine
