@@ -5,24 +5,11 @@ samples 1. Two requests decode side by side, and one ends just as the pool is fu
 pinned until their copy is acknowledged. The other finds no slot, and is aborted with status 500.
 """
 
-from sglang_loop import Engine
+from sglang_loop import Engine, Ones
 
 # isort: split
 import torch
-from sglang.srt.layers.logits_processor import LogitsProcessorOutput
-from sglang.srt.managers.io_struct import AbortReq
 from sglang.srt.mem_cache.pool_host import common, mha
-
-
-class Ones(torch.nn.Module):
-    def __init__(self, config, **_):
-        super().__init__()
-        self.config = config
-
-    def forward(self, input_ids, positions, forward_batch, **_):
-        return LogitsProcessorOutput(torch.eye(16)[[1] * forward_batch.batch_size])
-
-    def load_weights(self, weights): ...
 
 
 class Event:
@@ -58,7 +45,7 @@ def errors(delay):
     engine.send("short", [4] * 33, 32)
     run(60)
     assert engine.scheduler.flush_cache()
-    return [x.finished_reason["message"] for x in engine.replies() if isinstance(x, AbortReq)]
+    return engine.errors()
 
 
 torch.cpu.Event = Event

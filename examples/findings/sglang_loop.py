@@ -1,4 +1,4 @@
-"""The real `Scheduler` of SGLang 1.0.1 on a CPU, for sglang_hicache.py and sglang_mamba.py.
+"""The real `Scheduler` of SGLang 1.0.1 on a CPU, for the other scripts about it.
 
 Queues stand where its sockets were. A process can build only one.
 """
@@ -36,6 +36,7 @@ for name in (
 ):
     sys.modules[name] = MagicMock(__spec__=MagicMock())
 
+from sglang.srt.layers.logits_processor import LogitsProcessorOutput
 from sglang.srt.managers import io_struct, scheduler
 from sglang.srt.managers.scheduler_components import ipc_channels
 from sglang.srt.models.registry import ModelRegistry
@@ -56,6 +57,19 @@ class Socket(deque):
         return self.popleft()
 
     send_pyobj, recv_pyobj = send, recv
+
+
+class Ones(torch.nn.Module):
+    """A model that always samples 1."""
+
+    def __init__(self, config, **_):
+        super().__init__()
+        self.config = config
+
+    def forward(self, input_ids, positions, forward_batch, **_):
+        return LogitsProcessorOutput(torch.eye(16)[[1] * forward_batch.batch_size])
+
+    def load_weights(self, weights): ...
 
 
 class Engine:
@@ -115,6 +129,8 @@ class Engine:
         self.scheduler.gracefully_exit = False
         self.scheduler.run_event_loop()
 
-    def replies(self):
+    def errors(self):
+        """Why it has aborted requests, since the last call."""
         socket = self.sockets["out"]
-        return [io_struct.sock_recv(socket) for _ in range(len(socket))]
+        replies = [io_struct.sock_recv(socket) for _ in range(len(socket))]
+        return [x.finished_reason["message"] for x in replies if isinstance(x, io_struct.AbortReq)]

@@ -34,7 +34,9 @@ def test_nothing_is_found_that_has_not_been_confirmed(tmp_path, seed):
 
 
 @long
-@pytest.mark.parametrize(("name", "ways"), [("sglang_hicache.py", 1), ("sglang_mamba.py", 2)])
+@pytest.mark.parametrize(
+    ("name", "ways"), [("sglang_hicache.py", 1), ("sglang_mamba.py", 2), ("sglang_mixed.py", 1)]
+)
 def test_a_finding_shows_without_cachelaw(name, ways):
     script = ROOT / "examples" / "findings" / name
     command = [*program("sglang", "1.0.1", "python"), script]
