@@ -94,6 +94,21 @@ class KeepsOldKV(Faulty):
         return Outcome(refused=bool(self.clients))
 
 
+@breaks(
+    "answer-is-exact",
+    "computed from another version of the weights",
+    changes_weights=True,
+    media=True,
+)
+class KeepsOldEmbeddings(Faulty):
+    """It changes the weights and forgets its KV, but keeps its encoder's outputs."""
+
+    def change_weights(self, change):
+        if not (outcome := self.reset(change)).refused:
+            self.worker.model.weights = change.version
+        return outcome
+
+
 @breaks("hit-is-earned", "from before a reset", resets=True)
 class OnlySaysThatItResets(KeepsOldKV):
     """A reset reports success and forgets nothing."""

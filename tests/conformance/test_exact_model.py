@@ -26,7 +26,8 @@ class Pages:
     def run(self, text, *rows):
         """The token after each row. A row is its start, its count and its table."""
         positions = [start + n for start, count, _ in rows for n in range(count)]
-        symbols = torch.tensor(exact.symbols(text), device=self.caches.device)[positions]
+        whole = exact.symbols(text, self.model.weights)
+        symbols = torch.tensor(whole, device=self.caches.device)[positions]
         hidden = self.model.embed(symbols, positions, exact.adapter_number(text.lora))
         for number, layer in enumerate(self.model.layers):
             if layer.kind == "state":

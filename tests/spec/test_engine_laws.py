@@ -166,7 +166,8 @@ def test_the_exact_model_keeps_its_answers():
     layers = (Layer(), Layer("sliding", 2), Layer("chunked-local", 4), Layer("state"))
     prompt = Prompt((3, 0, 0, 4), lora=LORA, media=(Media("m", 1, 2),))
     assert exact.mix(1, 2) == 16178617
-    assert exact.answer(layers, prompt, 4, weights=1) == (136, 161, 106, 38)
+    assert exact.answer(layers, prompt, 4) == (201, 197, 57, 239)
+    assert exact.answer(layers, prompt, 4, weights=1) == (108, 197, 171, 142)
 
 
 @pytest.mark.parametrize(("steps", "expected"), [(17, []), (41, ["never idle"])])

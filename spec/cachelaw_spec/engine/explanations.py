@@ -118,11 +118,14 @@ class _Search:
 
     def misfed(self, position: int, hidden: int) -> tuple[str, str]:
         """Which one ingredient of the first layer's input was another, and what it was."""
-        symbol = exact.symbols(self.text)[position]
         adapter, weights = self.right.adapter, self.right.weights
+        symbol = exact.symbols(self.text, weights)[position]
         for version in self.state.versions:
-            if hidden == exact.embed(symbol, position, adapter, version):
+            old_symbol = exact.symbols(self.text, version)[position]
+            if hidden == exact.embed(old_symbol, position, adapter, version):
                 return "version of the weights", f"was computed with the weights {version}"
+            if hidden == exact.embed(old_symbol, position, adapter, weights):
+                return "version of the weights", f"has an image encoded with the weights {version}"
         for lora in (None, *self.state.adapters):
             if hidden == exact.embed(symbol, position, exact.adapter_number(lora), weights):
                 used = f"the adapter at {lora.path!r}" if lora else "no adapter"

@@ -101,7 +101,10 @@ class Reset:
 
 @dataclass(frozen=True)
 class ChangeWeights:
-    """Do as `Reset` does, and if that succeeds give the model this version of its weights."""
+    """Do as `Reset` does, and if that succeeds give the model this version of its weights.
+
+    The vision tower's are among them, so no encoder output may be kept either.
+    """
 
     version: int
     preempts: bool = False

@@ -57,9 +57,9 @@ def media_number(item: Media) -> int:
     return mix(*item.identifier.encode())
 
 
-def encode(number: int, length: int) -> list[int]:
+def encode(number: int, length: int, weights: int = 0) -> list[int]:
     """The vision tower: a symbol for each placeholder of the item with this number."""
-    return [mix(number, index) for index in range(length)]
+    return [mix(number + weights, index) for index in range(length)]
 
 
 def embed(symbol: int, position: int, adapter: int, weights: int) -> int:
@@ -67,10 +67,11 @@ def embed(symbol: int, position: int, adapter: int, weights: int) -> int:
     return mix(symbol, position, adapter, weights)
 
 
-def symbols(text: Prompt) -> list[int]:
+def symbols(text: Prompt, weights: int = 0) -> list[int]:
     result = list(text.tokens)
     for item in text.media:
-        result[item.offset : item.offset + item.length] = encode(media_number(item), item.length)
+        encoded = encode(media_number(item), item.length, weights)
+        result[item.offset : item.offset + item.length] = encoded
     return result[: len(text.tokens)]
 
 
@@ -95,7 +96,7 @@ class Forward:
         self.layers, self.adapter, self.weights = layers, adapter_number(text.lora), weights
         self.inputs: list[list[int]] = [[] for _ in layers]
         self.kv: list[list[int]] = [[] for _ in layers]
-        for symbol in symbols(text):
+        for symbol in symbols(text, weights):
             self.feed(symbol)
 
     def feed(self, symbol: int) -> None:

@@ -105,6 +105,7 @@ class ReferenceEngine:
     def change_weights(self, change: engine.ChangeWeights) -> Outcome:
         outcome = self.reset(engine.Reset(change.preempts))
         if not outcome.refused:
+            self.scheduler.encoder_cache.reset()
             self.worker.model.weights = change.version
         return outcome
 

@@ -82,7 +82,8 @@ class Worker:
             self.encoded.pop(key, None)
         for item in (item for work in plan.work for item in work.encode.values()):
             number = exact.media_number(Media(item.identifier, item.offset, item.length))
-            self.encoded[item.identifier, item.length] = exact.encode(number, item.length)
+            output = exact.encode(number, item.length, self.model.weights)
+            self.encoded[item.identifier, item.length] = output
 
     def forward(self, batch: Sequence[Work], groups: Sequence[Batch]) -> torch.Tensor:
         """The logits of every token."""

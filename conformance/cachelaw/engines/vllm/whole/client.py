@@ -87,6 +87,7 @@ class Client:
 
     def change_weights(self, change: spec.ChangeWeights) -> Outcome:
         if not (outcome := self.reset(change)).refused:
+            self._engine.reset_encoder_cache()
             self._model.weights = change.version
         return outcome
 

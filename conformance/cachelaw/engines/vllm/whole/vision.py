@@ -67,7 +67,7 @@ class ExactVision(torch.nn.Module, SupportsMultiModal):  # type: ignore[misc]
     def embed_multimodal(self, pixel_values: Any, lengths: Any, **_: Any) -> list[torch.Tensor]:
         return [
             self.language_model.embed_input_ids(
-                pixels.new_tensor(exact.encode(_number(pixels), int(length)))
+                pixels.new_tensor(exact.encode(_number(pixels), int(length), self.exact.weights))
             )
             for pixels, length in zip(pixel_values, lengths, strict=True)
         ]
