@@ -38,6 +38,13 @@ FAULTS = {
         "images", f"{WORKER}.encoder_runner:EncoderRunner.gather_mm_embeddings",
         "encoder_output[start_idx:end_idx]", "encoder_output[: end_idx - start_idx]",
     ),
+    "encoder-output-is-kept": (
+        "images", f"{RUNNER}.free_states", "self.encoder_cache.free_encoder_cache(mm_hash)", "pass",
+    ),
+    "old-embeddings-are-served": (
+        "images", f"{RUNNER}.reset_encoder_cache",
+        "self.encoder_cache.reset_encoder_cache()", "pass",
+    ),
     "row-keeps-its-adapter": (
         "lora", f"{WORKER}.lora_utils:LoraState.add_request",
         "self.lora_ids[req_index] = NO_LORA_ID", "pass",
@@ -64,6 +71,10 @@ FAULTS = {
     "every-answer-is-the-first": (
         "window", "vllm.v1.engine.output_processor:RequestState._new_completion_output",
         "index=self.request_index", "index=0",
+    ),
+    "first-answer-ends-the-stream": (
+        "window", "vllm.v1.engine.parallel_sampling:ParentRequest.get_outputs",
+        "finished = not self.child_requests", "finished = completion_output.finished()",
     ),
     "reset-spares-the-host": (
         "offload", "vllm.v1.engine.llm_engine:LLMEngine.reset_prefix_cache",

@@ -18,12 +18,15 @@ PLANTED = {
     "state-of-the-wrong-column": EXACT,
     "no-copy-on-write": EXACT,
     "chunk-restarts-its-image": EXACT,
+    "encoder-output-is-kept": "engine.everything-is-freed",
+    "old-embeddings-are-served": EXACT,
     "row-keeps-its-adapter": EXACT,
     "store-is-not-awaited": EXACT,
     "load-is-reported-early": EXACT,
     "salt-is-dropped": "engine.hit-is-earned",
     "image-is-known-by-its-length": EXACT,
     "every-answer-is-the-first": "engine.answer-is-delivered",
+    "first-answer-ends-the-stream": "engine.answer-is-delivered",
     "reset-spares-the-host": "engine.hit-is-earned",
     "finished-row-stays": "engine.everything-is-freed",
 }
@@ -89,10 +92,11 @@ def test_every_finding_is_on_the_scoreboard(tmp_path, seed):
 
 @pytest.mark.engine
 @pytest.mark.long
-def test_the_stalls_show_without_cachelaw():
-    command = [*program("vllm", "0.36.0", "python"), FINDINGS / "vllm_stalls.py"]
+@pytest.mark.parametrize(("script", "faults"), [("vllm_stalls.py", 4), ("vllm_aborts.py", 1)])
+def test_the_faults_show_without_cachelaw(script, faults):
+    command = [*program("vllm", "0.36.0", "python"), FINDINGS / script]
     lines = subprocess.run(command, capture_output=True, text=True).stdout.splitlines()
-    assert [line.split()[0] for line in lines] == ["ok", "FAULT"] * 4
+    assert [line.split()[0] for line in lines] == ["ok", "FAULT"] * faults
 
 
 @pytest.mark.engine

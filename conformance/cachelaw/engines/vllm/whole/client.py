@@ -3,6 +3,7 @@
 import gc
 import itertools
 import os
+from collections.abc import Iterator
 from typing import Any
 
 from vllm import LLMEngine, SamplingParams
@@ -10,8 +11,8 @@ from vllm.distributed.kv_transfer import ensure_kv_transfer_shutdown
 from vllm.lora.request import LoRARequest
 from vllm.sampling_params import RequestOutputKind
 
-from cachelaw.engines.vllm.whole import copies, files
-from cachelaw.engines.vllm.whole.settings import Variant, vllm_config
+from cachelaw.engines.vllm.whole import copies, files, memory
+from cachelaw.engines.vllm.whole.settings import ABORT_BY_NAME, Variant, vllm_config
 from cachelaw.engines.vllm.whole.start import SCRATCH
 from cachelaw_spec import engine as spec
 from cachelaw_spec.engine import Outcome, Output
@@ -34,10 +35,14 @@ class Client:
         self._model = self._runner.get_model().exact
         self._model.take_reads()
         self._arrivals = itertools.count()
+        self._aborts_by_name = ABORT_BY_NAME in config.options
+        self._ids: dict[str, str] = {}  # vLLM's own, by the client's name.
+        self._unfinished: dict[str, set[int]] = {}
 
     def send(self, send: spec.Send) -> Outcome:
         [rendered] = self._engine.renderer.render_cmpl([_prompt(send.prompt)])
-        self._engine.add_request(
+        self._unfinished[send.request] = set(range(send.answers))
+        self._ids[send.request] = self._engine.add_request(
             send.request,
             rendered,
             _sampling(send),
@@ -51,28 +56,24 @@ class Client:
         """As the loop of a server's core does, it steps only while there is work."""
         if not step.holds_copies:
             copies.land_all()
-        outputs = [
-            Output(
-                request=each.request_id,
-                tokens=tuple(answer.token_ids),
-                finished=answer.finished(),
-                cached_tokens=each.num_cached_tokens,
-                answer=answer.index,
-            )
-            for each in (self._engine.step() if self._has_work() else ())
-            for answer in each.outputs
-        ]
+        replies = self._engine.step() if self._has_work() else ()
+        outputs = tuple(output for reply in replies for output in self._outputs(reply))
         idle = not self._has_work()
+        parts = self._engine.output_processor, self._core.scheduler, self._runner
         return Outcome(
-            outputs=tuple(outputs),
+            outputs=outputs,
             idle=idle,
-            held=self._held() if idle else {},
+            held=memory.held(*parts) if idle else {},
             reads=self._model.take_reads(),
             progress=self._progress(),
         )
 
     def abort(self, abort: spec.Abort) -> Outcome:
-        self._engine.abort_request([abort.request])
+        """When a client hangs up, a server aborts by vLLM's own id."""
+        if self._aborts_by_name:
+            self._engine.abort_request([abort.request])
+        else:
+            self._engine.abort_request([self._ids[abort.request]], internal=True)
         return Outcome()
 
     def reset(self, reset: spec.Reset | spec.ChangeWeights) -> Outcome:
@@ -111,16 +112,16 @@ class Client:
     def _has_work(self) -> bool:
         return bool(self._core.scheduler.has_requests() or self._core.batch_queue)
 
-    def _held(self) -> dict[str, int]:
-        scheduler = self._core.scheduler
-        pool, encoder = scheduler.kv_cache_manager.block_pool, scheduler.encoder_cache_manager
-        return {
-            "blocks": pool.num_gpu_blocks - 1 - pool.get_num_free_blocks(),
-            "encoder tokens": encoder.cache_size - encoder.num_freeable_slots,
-            "requests in the scheduler": len(scheduler.requests),
-            "requests in the worker": len(self._runner.req_states.req_id_to_index),
-            "requests in the front end": self._engine.get_num_unfinished_requests(),
-        }
+    def _outputs(self, reply: Any) -> Iterator[Output]:
+        """A server ends its stream with a finished reply, and so ends every answer."""
+        name, unfinished = reply.request_id, self._unfinished[reply.request_id]
+        for answer in reply.outputs:
+            if finished := answer.finished():
+                unfinished.discard(answer.index)
+            tokens = tuple(answer.token_ids)
+            yield Output(name, tokens, finished, reply.num_cached_tokens, answer.index)
+        if reply.finished:
+            yield from (Output(name, finished=True, answer=each) for each in sorted(unfinished))
 
     def _progress(self) -> dict[str, int]:
         states = self._engine.output_processor.request_states

@@ -22,6 +22,8 @@ WIDE_WINDOW = "wide window"
 PACKED = "packed"
 """A block's layers lie side by side in memory, so those of any width can have the same blocks.
 The window and the first layer are then wide, and that one shares its table with a narrow one."""
+ABORT_BY_NAME = "abort by name"
+"""An abort gives the client's id for the request, as `/abort_requests` does, and not vLLM's own."""
 
 
 @dataclass(frozen=True, kw_only=True)

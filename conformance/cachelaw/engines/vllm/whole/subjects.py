@@ -25,7 +25,9 @@ VARIANTS = {
     "window": Variant(layers=_WINDOW, options=_AUTO + _LAYOUTS),
     "state": Variant(layers=_STATE, options=_AUTO),
     "partial-state": Variant(layers=_STATE, partial_hits=True, options=_AUTO),
-    "uncached": Variant(layers=_STATE, prefix_caching=False, priorities=True),
+    "uncached": Variant(
+        layers=_STATE, prefix_caching=False, priorities=True, options=(settings.ABORT_BY_NAME,)
+    ),
     "images": Variant(images=True),
     "lora": Variant(lora=True),
     "offload": Variant(connector="OffloadingConnector"),
