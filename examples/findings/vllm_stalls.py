@@ -143,6 +143,11 @@ def partial_hit(shared):
     return answers(scheduler, [[3] * 113, [3] * shared + [4] * (150 - shared)], 16)
 
 
+def both(blocks):
+    """Together they take two more, so one block to spare is not enough."""
+    return answers(new_scheduler(160, blocks, 32, unit=16), [[3] * 17, [3] * 16 + [4] * 134], 16)
+
+
 def offloaded_prompt(tokens):
     """After a load of the whole prompt, the scheduler takes one token back to compute it. If that
     leaves none, it takes the request for new, and asks the connector again."""
@@ -174,6 +179,8 @@ for title, case, number in [
     ("the same with 8 blocks", partial_checkpoint, 8),
     ("the same without async scheduling, and with no hit", partial_hit, 0),
     ("the same after a hit of 112 tokens", partial_hit, 112),
+    ("the same with async scheduling, a hit of 16 tokens and 10 blocks", both, 10),
+    ("the same with 9 blocks", both, 9),
     ("an offloaded prompt of 2 tokens, with blocks of 1", offloaded_prompt, 2),
     ("the same of 1 token", offloaded_prompt, 1),
     ("two requests a second apart, by priority and with no prefix cache", two_answers, 1),

@@ -92,7 +92,7 @@ def test_every_finding_is_on_the_scoreboard(tmp_path, seed):
 
 @pytest.mark.engine
 @pytest.mark.long
-@pytest.mark.parametrize(("script", "faults"), [("vllm_stalls.py", 4), ("vllm_aborts.py", 1)])
+@pytest.mark.parametrize(("script", "faults"), [("vllm_stalls.py", 5), ("vllm_aborts.py", 1)])
 def test_the_faults_show_without_cachelaw(script, faults):
     command = [*program("vllm", "0.36.0", "python"), FINDINGS / script]
     lines = subprocess.run(command, capture_output=True, text=True).stdout.splitlines()
